@@ -1,0 +1,3 @@
+from cnnviz_cli.app import main
+
+main()

@@ -1,0 +1,55 @@
+"""The table of commands."""
+
+import gc
+from typing import Annotated
+
+import typer
+
+from cnnviz.version import __version__
+from cnnviz_cli import art, features, inspection
+from cnnviz_cli.command import as_command
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for name, function in {
+    "filter": features.filters,
+    "neuron": features.neurons,
+    "class": features.classes,
+    "dream": art.dream,
+    "style": art.style,
+    "replay": art.replay,
+    "models": inspection.models,
+    "layers": inspection.layers,
+}.items():
+    app.command(name)(as_command(function))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"cnnviz {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """See what convolutional networks have learned, and make art with them."""
+
+
+def main() -> None:
+    # Importing torch makes a million objects that live to the end. Scanning them for cycles,
+    # during the import and again at exit, would take about a second.
+    gc.set_threshold(200_000)
+    try:
+        app(prog_name="cnnviz")
+    finally:
+        gc.freeze()

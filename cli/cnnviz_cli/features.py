@@ -1,0 +1,78 @@
+"""`filter`, `neuron` and `class`."""
+
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import cnnviz
+from cnnviz.settings import FeatureSettings, Prior
+from cnnviz_cli.options import ModelOptions, OutputOptions, PrecisionOption, Seed, Size, Units
+from cnnviz_cli.terminal import Terminal
+
+Layer = Annotated[
+    str | None, Option(help="A module path, a paper name such as conv3_1, convN or fcN.")
+]
+
+
+@dataclass(frozen=True)
+class SynthesisOptions:
+    prior: Annotated[
+        Prior, Option(help="natural: the best picture. l1: sparse. none: bare ascent on pixels.")
+    ] = FeatureSettings.prior
+    l1: Annotated[float | None, Option(help="Weight of the L1 penalty.")] = FeatureSettings.l1
+    l2: Annotated[float, Option(help="Weight of the L2 penalty.")] = FeatureSettings.l2
+    tv: Annotated[float, Option(help="Weight of total variation.")] = FeatureSettings.tv
+    size: Size = FeatureSettings.size
+    steps: Annotated[int, Option(help="Steps of ascent.")] = FeatureSettings.steps
+    seed: Seed = FeatureSettings.seed
+    batch: Annotated[int | None, Option(help="Units at once.", show_default="fits memory")] = None
+    precision: PrecisionOption = FeatureSettings.precision
+
+
+def filters(
+    how: SynthesisOptions,
+    model: ModelOptions,
+    out: OutputOptions,
+    terminal: Terminal,
+    layer: Layer = None,
+    units: Units = None,
+) -> None:
+    """The picture that most excites each convolution filter (the first 16 by default)."""
+    _visualize(how, model, out, terminal, kind="filter", layer=layer, units=units)
+
+
+def neurons(
+    how: SynthesisOptions,
+    model: ModelOptions,
+    out: OutputOptions,
+    terminal: Terminal,
+    layer: Layer = None,
+    units: Units = None,
+) -> None:
+    """The same for fully connected neurons, or for the centre neuron of a convolution."""
+    _visualize(how, model, out, terminal, kind="neuron", layer=layer, units=units)
+
+
+def classes(
+    how: SynthesisOptions,
+    model: ModelOptions,
+    out: OutputOptions,
+    terminal: Terminal,
+    names: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[CLASS]...", help="Labels or indices. None: all classes of a small model."
+        ),
+    ] = None,
+) -> None:
+    """The same for output neurons."""
+    _visualize(how, model, out, terminal, kind="class", classes=names or None)
+
+
+def _visualize(
+    how: SynthesisOptions, model: ModelOptions, out: OutputOptions, terminal: Terminal, **what: Any
+) -> None:
+    output = out.open()
+    net = model.load(terminal)
+    terminal.show(cnnviz.visualize(net, **what, **asdict(how), output=output, listener=terminal))

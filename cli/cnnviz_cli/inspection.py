@@ -1,0 +1,55 @@
+"""`models` and `layers`."""
+
+from contextlib import suppress
+
+from cnnviz.errors import InputError
+from cnnviz.progress import Note
+from cnnviz.settings import DEFAULT_MODEL
+from cnnviz_cli.options import ModelOptions
+from cnnviz_cli.terminal import Terminal
+
+
+def models(terminal: Terminal) -> None:
+    """The models with short names, and whether their weights are cached."""
+    from cnnviz.backbone.catalog import SHORT_NAMES
+
+    terminal.report(
+        [
+            {
+                "name": name,
+                "default": name == DEFAULT_MODEL,
+                "cached": source.cached() is not None,
+                "weights": str(source),
+            }
+            for name, source in SHORT_NAMES.items()
+        ]
+    )
+    terminal(Note("--model also takes any timm id, net.py:Factory or package.module:factory."))
+
+
+def layers(model: ModelOptions, terminal: Terminal) -> None:
+    """A model's layers in running order, with their names, shapes and receptive fields."""
+    net = model.load(terminal)
+    terminal.report(
+        [
+            {
+                "layer": layer.name,
+                "aliases": net.layers.aliases(layer),
+                "kind": layer.kind,
+                "shape": list(layer.shape),
+                "units": layer.units,
+                "parameters": layer.parameters,
+                "receptive_field": layer.field and [span.size for span in layer.field],
+            }
+            for layer in net.layers
+        ],
+        model=net.name,
+        input_shape=net.record.input_shape,
+    )
+    for command, default in (
+        ("filter", net.layers.default_filter),
+        ("neuron", net.layers.default_neuron),
+        ("dream", net.layers.default_dream),
+    ):
+        with suppress(InputError):  # a model without convolutions has no such default
+            terminal(Note(f"Default for {command}: {default().name}"))

@@ -1,0 +1,107 @@
+"""The flags that several commands share, each with one meaning."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+from typer import Option
+
+import cnnviz
+from cnnviz.errors import InputError
+from cnnviz.progress import Listener
+from cnnviz.settings import DEFAULT_MODEL, Precision
+
+if TYPE_CHECKING:
+    from cnnviz.backbone.network import Network
+    from cnnviz.results.output import Output
+
+Number = TypeVar("Number", int, float)
+_MODEL, _OUTPUT = "Model", "Output"
+
+Device = Annotated[
+    str | None,
+    Option(help="cpu, cuda or mps.", show_default="cuda if present", rich_help_panel=_MODEL),
+]
+Size = Annotated[int | None, Option(help="Longest side of the result, in pixels.")]
+Seed = Annotated[int, Option(help="The same seed gives the same picture.")]
+Units = Annotated[str | None, Option(help="7, 0-15, 3,7,42 or all.")]
+PrecisionOption = Annotated[
+    Precision, Option(help="auto uses bfloat16 where the CPU has it.", rich_help_panel=_MODEL)
+]
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    model: Annotated[
+        str,
+        Option(
+            help="A short name (see `cnnviz models`), a timm id, `net.py:Factory` "
+            "or `package.module:factory`.",
+            rich_help_panel=_MODEL,
+        ),
+    ] = DEFAULT_MODEL
+    weights: Annotated[
+        Path | None, Option(help="safetensors or a PyTorch state dict.", rich_help_panel=_MODEL)
+    ] = None
+    input_shape: Annotated[
+        str | None, Option(help="C,H,W, such as 3,224,224.", rich_help_panel=_MODEL)
+    ] = None
+    mean: Annotated[
+        str | None,
+        Option(help="Of pixels from 0 to 1: one, or one a channel.", rich_help_panel=_MODEL),
+    ] = None
+    std: Annotated[str | None, Option(help="Like --mean.", rich_help_panel=_MODEL)] = None
+    labels: Annotated[
+        str | None,
+        Option(help="A file with one label a line, JSON, or `imagenet`.", rich_help_panel=_MODEL),
+    ] = None
+    device: Device = None
+
+    def load(self, listener: Listener) -> "Network":
+        return cnnviz.load(
+            self.model,
+            weights=self.weights,
+            input_shape=_numbers("--input-shape", self.input_shape, int),
+            mean=_numbers("--mean", self.mean, float),
+            std=_numbers("--std", self.std, float),
+            labels=self.labels,
+            device=self.device,
+            listener=listener,
+        )
+
+
+@dataclass(frozen=True)
+class OutputOptions:
+    output: Annotated[
+        str | None,
+        Option(
+            "--output",
+            "-o",
+            help="A .png, .jpg, .webp or .tif file, or a folder.",
+            show_default="a new file here",
+            rich_help_panel=_OUTPUT,
+        ),
+    ] = None
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace existing files.", rich_help_panel=_OUTPUT)
+    ] = False
+
+    def open(self, suffix: str = ".png") -> "Output":
+        return cnnviz.Output(self.output, overwrite=self.overwrite, suffix=suffix)
+
+
+def names(flags: list[str] | None) -> list[str]:
+    """A repeatable flag, which may also list several names with commas."""
+    return [name.strip() for flag in flags or () for name in flag.split(",")]
+
+
+def _numbers(flag: str, text: str | None, kind: Callable[[str], Number]) -> list[Number] | None:
+    if text is None:
+        return None
+    try:
+        return [
+            kind(part) for part in text.strip("()[] ").replace(",", " ").replace("x", " ").split()
+        ]
+    except ValueError:
+        raise InputError(f"{flag} takes numbers with commas between, not {text!r}.") from None

@@ -1,0 +1,50 @@
+"""See what convolutional networks have learned, and make art with them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cnnviz.errors import InputError, RunError
+from cnnviz.version import __version__
+
+if TYPE_CHECKING:
+    from cnnviz.backbone.loading import load
+    from cnnviz.pipelines.dream import dream
+    from cnnviz.pipelines.features import visualize
+    from cnnviz.pipelines.replay import replay
+    from cnnviz.pipelines.style import stylize
+    from cnnviz.results.output import Output
+    from cnnviz.results.result import Interrupted
+
+__all__ = [
+    "InputError",
+    "Interrupted",
+    "Output",
+    "RunError",
+    "__version__",
+    "dream",
+    "load",
+    "replay",
+    "stylize",
+    "visualize",
+]
+
+# Imported on first use, so that `import cnnviz` and `cnnviz --help` don't wait for torch.
+_HOMES = {
+    "Interrupted": "results.result",
+    "Output": "results.output",
+    "dream": "pipelines.dream",
+    "load": "backbone.loading",
+    "replay": "pipelines.replay",
+    "stylize": "pipelines.style",
+    "visualize": "pipelines.features",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cnnviz' has no attribute {name!r}")
+    return getattr(import_module(f"cnnviz.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

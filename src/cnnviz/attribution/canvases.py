@@ -1,0 +1,103 @@
+"""Parameterizations: the numbers that ascent moves, and the pictures that they stand for."""
+
+import torch
+from torch import Tensor
+
+from cnnviz.imaging.pixels import Size
+
+# The square root of ImageNet's colour covariance, as lucid measured it (Olah et al. 2017).
+# The first column is brightness, the other two are colour.
+_COLOUR_AXES = ((0.26, 0.09, 0.02), (0.27, 0.00, -0.05), (0.27, -0.09, 0.03))
+
+
+class Canvas:
+    parameters: Tensor
+
+    def render(self) -> Tensor:
+        """The pictures, (N, C, H, W)."""
+        raise NotImplementedError
+
+    def constrain(self) -> None:
+        """Bring the parameters back into their range after a step."""
+
+    def pool(self, squares: Tensor) -> Tensor:
+        """Average squared gradients over the parameters that should share a step size."""
+        return squares
+
+
+class Pixels(Canvas):
+    def __init__(self, start: Tensor) -> None:
+        self.parameters = start.clamp(0, 1).requires_grad_()
+
+    def render(self) -> Tensor:
+        return self.parameters
+
+    def constrain(self) -> None:
+        self.parameters.clamp_(0, 1)
+
+
+class Fourier(Canvas):
+    """Spectra scaled by `f ** -decay`, in decorrelated colour, behind a sigmoid.
+
+    A step then changes the picture in the ways that photos vary. `chroma` scales the colour axes.
+    """
+
+    def __init__(self, noise: Tensor, decay: float = 1.0, chroma: float = 1.0) -> None:
+        size = self._size = (noise.shape[2], noise.shape[3])
+        frequencies = _frequencies(size).to(noise.device)
+        self._scale = _spectrum(frequencies, decay, lowest=1.5 / max(size))[..., None]
+        self._colours = _colour_axes(noise.shape[1], chroma).to(noise.device)
+        self._rings = (frequencies * max(size) / 2).round().long().flatten()
+        self._ring_sizes = self._rings.bincount().clamp_min(1)
+        spectra = torch.fft.rfft2(noise, norm="ortho")
+        self.parameters = torch.view_as_real(spectra).contiguous().requires_grad_()
+
+    def render(self) -> Tensor:
+        spectra = torch.view_as_complex(self.parameters * self._scale)
+        return _mix(self._colours, torch.fft.irfft2(spectra, self._size, norm="ortho")).sigmoid()
+
+    def pool(self, squares: Tensor) -> Tensor:
+        """Over rings of one frequency. A step size for each coefficient would amplify noise."""
+        flat = squares.mean(-1).flatten(2)
+        sums = flat.new_zeros(*flat.shape[:2], len(self._ring_sizes))
+        means = sums.index_add_(2, self._rings, flat) / self._ring_sizes
+        return means[:, :, self._rings].view(*squares.shape[:-1], 1)
+
+
+class Retouch(Canvas):
+    """A picture plus a change in which coarse forms move more readily than fine grain.
+
+    The sum may leave [0, 1]: clip it before the network.
+    """
+
+    def __init__(self, start: Tensor, decay: float, chroma: float) -> None:
+        self._start = start
+        self._size = (start.shape[2], start.shape[3])
+        self._scale = _spectrum(_frequencies(self._size), decay, lowest=1 / 16).to(start.device)
+        self._colours = _colour_axes(start.shape[1], chroma).to(start.device)
+        self.parameters = start.new_zeros(start.shape).requires_grad_()
+
+    def render(self) -> Tensor:
+        change = torch.fft.irfft2(torch.fft.rfft2(self.parameters) * self._scale, self._size)
+        return self._start + _mix(self._colours, change)
+
+
+def _frequencies(size: Size) -> Tensor:
+    """Cycles per pixel, for each entry of `rfft2`."""
+    return torch.hypot(torch.fft.fftfreq(size[0])[:, None], torch.fft.rfftfreq(size[1]))
+
+
+def _spectrum(frequencies: Tensor, decay: float, lowest: float) -> Tensor:
+    scale = frequencies.clamp_min(lowest) ** -decay
+    return scale / scale.square().mean().sqrt()
+
+
+def _colour_axes(channels: int, chroma: float) -> Tensor:
+    if channels != 3:
+        return torch.eye(channels)
+    axes = torch.tensor(_COLOUR_AXES) * torch.tensor([1, chroma, chroma])
+    return axes / axes[:, 0].mean()
+
+
+def _mix(axes: Tensor, planes: Tensor) -> Tensor:
+    return (axes @ planes.flatten(2)).view_as(planes)

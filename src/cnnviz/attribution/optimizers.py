@@ -1,0 +1,159 @@
+"""Rules for stepping uphill. None lets one picture of a batch affect another."""
+
+import math
+from collections import deque
+
+from torch import Tensor
+
+from cnnviz.attribution.canvases import Canvas
+from cnnviz.errors import RunError
+
+
+class Optimizer:
+    converged = False
+
+    def step(self, canvas: Canvas, gradient: Tensor, score: Tensor, fraction: float) -> None:
+        raise NotImplementedError
+
+    def finish(self, canvas: Canvas) -> None:
+        """Leave the canvas at the best point known."""
+
+
+def _unit_rms(gradient: Tensor) -> Tensor:
+    """Each picture's gradient at an RMS of 1, so that steps don't depend on a layer's scale."""
+    dims = tuple(range(1, gradient.ndim))
+    gradient = gradient / gradient.abs().amax(dims, keepdim=True).clamp_min(1e-30)
+    return gradient / gradient.square().mean(dims, keepdim=True).sqrt().clamp_min(1e-30)
+
+
+def _cosine_decay(fraction: float) -> float:
+    return (1 + math.cos(math.pi * fraction)) / 2
+
+
+class Normalized(Optimizer):
+    """Steps of one length, as in Deep Dream."""
+
+    def __init__(self, rate: float) -> None:
+        self._rate = rate
+
+    def step(self, canvas: Canvas, gradient: Tensor, score: Tensor, fraction: float) -> None:
+        canvas.parameters.add_(_unit_rms(gradient), alpha=self._rate)
+
+
+class Adam(Optimizer):
+    """AdamW with a warm-up and a cosine decay, and step sizes shared as the canvas says."""
+
+    _BETAS = (0.5, 0.95)
+    _WARM_UP = 4
+
+    def __init__(self, rate: float, shrink: float = 0.0) -> None:
+        self._rate, self._shrink = rate, shrink
+        self._count = 0
+        self._mean: Tensor | float = 0.0
+        self._square: Tensor | float = 0.0
+
+    def step(self, canvas: Canvas, gradient: Tensor, score: Tensor, fraction: float) -> None:
+        first, second = self._BETAS
+        self._count += 1
+        gradient = _unit_rms(gradient)
+        self._mean = mean = (1 - first) * gradient + first * self._mean
+        self._square = square = (1 - second) * canvas.pool(gradient**2) + second * self._square
+        spread = (square / (1 - second**self._count)).sqrt() + 1e-8
+        rate = self._rate * min(1, self._count / self._WARM_UP)
+        rate *= _cosine_decay(fraction)
+        canvas.parameters.mul_(1 - rate * self._shrink)
+        canvas.parameters.addcdiv_(mean, spread, value=rate / (1 - first**self._count))
+
+
+class Proximal(Optimizer):
+    """Ascent on `score - W * sum(abs(pixels - background))`, by soft thresholding.
+
+    Pixels whose gradient is weaker than W then lie exactly on the background. Without a given
+    `weight`, W is a share of each picture's strongest gradients, which follow the unit's scale
+    and the pixel count.
+    """
+
+    _RATE = 0.7
+    _MOMENTUM = 0.6
+    _STRONGEST = 0.005
+    _SHARE = 0.33
+
+    def __init__(self, background: Tensor, weight: float | None) -> None:
+        self._background, self._weight = background, weight
+        self._mean: Tensor | None = None
+
+    def step(self, canvas: Canvas, gradient: Tensor, score: Tensor, fraction: float) -> None:
+        mean = gradient if self._mean is None else gradient.lerp(self._mean, self._MOMENTUM)
+        self._mean = mean
+        # Nothing is darker than a black background.
+        usable = mean.where(self._background > 0, mean.relu()).abs().flatten(1)
+        count = math.ceil(self._STRONGEST * usable.shape[1])
+        strongest = usable.topk(count).values.mean(1).view(-1, 1, 1, 1)
+        weight = self._SHARE * strongest if self._weight is None else self._weight
+        rate = self._RATE * _cosine_decay(fraction) / strongest.clamp_min(weight).clamp_min(1e-30)
+        ink = canvas.parameters - self._background + rate * mean
+        canvas.parameters.copy_(self._background + ink.sign() * (ink.abs() - rate * weight).relu())
+
+
+class LBFGS(Optimizer):
+    """L-BFGS for one picture and a loss (a score below 0), at one pass a step.
+
+    Unlike torch's, it backs off from a bad step without paying for a line search on good ones.
+    It has converged when the last `WINDOW` passes cut the loss by less than `tolerance` of it.
+    """
+
+    HISTORY = 10
+    WINDOW = 10
+    _FIRST_STEP = 0.01
+    _NEGLIGIBLE = 1e-4
+
+    def __init__(self, tolerance: float) -> None:
+        self._tolerance = tolerance
+        self._pairs: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=self.HISTORY)
+        self._last: tuple[Tensor, Tensor, float] | None = None
+        self._best: Tensor | None = None
+        self._lowest: list[float] = []
+
+    def step(self, canvas: Canvas, gradient: Tensor, score: Tensor, fraction: float) -> None:
+        point, gradient, loss = canvas.parameters.view(-1), gradient.flatten(), -float(score)
+        if self._last is None and not math.isfinite(loss):
+            raise RunError("The loss is not a number. Check the weights, or choose other layers.")
+        here = point.clone()
+        self._record(here, loss)
+        if self._last:
+            last_point, last_gradient, last_loss = self._last
+            if not loss <= 1.1 * last_loss:
+                point.lerp_(last_point, 0.7)
+                return
+            move, change = here - last_point, last_gradient - gradient
+            if (curvature := move @ change) > 0:
+                self._pairs.append((move, change, curvature))
+        self._last = (here, gradient, loss)
+        point += self._direction(gradient)
+
+    def finish(self, canvas: Canvas) -> None:
+        if self._best is not None:
+            canvas.parameters.view(-1).copy_(self._best)
+
+    def _record(self, point: Tensor, loss: float) -> None:
+        lowest = self._lowest
+        if not lowest or loss < lowest[-1]:
+            self._best = point
+        lowest.append(min(lowest[-1], loss) if lowest else loss)
+        if len(lowest) > 2 * self.WINDOW:  # the first steps only learn the curvature
+            gain = lowest[-1 - self.WINDOW] - lowest[-1]
+            self.converged = gain < self._tolerance * max(lowest[-1], self._NEGLIGIBLE)
+
+    def _direction(self, gradient: Tensor) -> Tensor:
+        """The two-loop recursion (Nocedal 1980)."""
+        if not self._pairs:
+            return self._FIRST_STEP * _unit_rms(gradient[None])[0]
+        direction, weights = gradient.clone(), []
+        for move, change, curvature in reversed(self._pairs):
+            weights.append(move @ direction / curvature)
+            direction.addcmul_(change, -weights[-1])
+        _, change, curvature = self._pairs[-1]
+        direction *= curvature / (change @ change)
+        for (move, change, curvature), weight in zip(self._pairs, reversed(weights), strict=True):
+            direction.addcmul_(move, weight - change @ direction / curvature)
+        return direction

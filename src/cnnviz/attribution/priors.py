@@ -1,0 +1,141 @@
+"""Pictures from noise. Each prior is a canvas, an optimizer and transforms for the one loop."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from cnnviz.attribution import regularizers
+from cnnviz.attribution.ascent import Ascent, Outcome, ascend
+from cnnviz.attribution.canvases import Fourier, Pixels
+from cnnviz.attribution.objectives import Objective, View
+from cnnviz.attribution.optimizers import Adam, Proximal
+from cnnviz.attribution.transforms import (
+    Blur,
+    Resize,
+    Roll,
+    Schedule,
+    Transform,
+    Warp,
+    random_streams,
+)
+from cnnviz.backbone.layers import Layer
+from cnnviz.backbone.network import Network
+from cnnviz.backbone.runner import Runner
+from cnnviz.imaging.pixels import Size, fit_size, resize
+from cnnviz.settings import FILTER_SIZE, SynthesisSettings
+
+
+@dataclass(frozen=True)
+class _Look:
+    decay: float
+    chroma: float
+    rate: float
+    shrink: float
+    softness: Schedule
+
+
+# Objects hold together with softer gates and a steeper spectrum than textures want.
+_TEXTURE = _Look(decay=1.0, chroma=1.0, rate=0.3, shrink=0.12, softness=(0.55, 0.2))
+_OBJECT = _Look(decay=1.15, chroma=1.25, rate=0.3, shrink=0.3, softness=(0.9, 0.35))
+
+_PIXEL_RATE = 0.1
+_PIXEL_NOISE = 0.05
+_TRIAL_STEPS = 12
+
+
+def picture_size(net: Network, layers: Sequence[Layer], longest: int | None) -> Size:
+    """In the proportions of the model's input. Textures need less room than objects."""
+    if longest is not None:
+        return fit_size(net.input_size, longest)
+    texture = fit_size(net.input_size, min(FILTER_SIZE, max(net.input_size)))
+    if all(layer.spatial for layer in layers) and net.reaches(layers, texture):
+        return texture
+    return net.input_size
+
+
+class Synthesizer:
+    """Makes batches of pictures for objectives on `layers`."""
+
+    def __init__(
+        self,
+        net: Network,
+        layers: Sequence[Layer],
+        settings: SynthesisSettings,
+        size: Size,
+        *,
+        extent: int | None = None,
+        tileable: bool = False,
+    ) -> None:
+        """`extent` is how many pixels the objective sees, if fewer than all: jitter follows it."""
+        self.net, self.size, self.feed = net, size, net.feed_size(layers, size)
+        self._settings, self._tileable = settings, tileable
+        self._extent = min(extent or max(self.feed), max(self.feed))
+        self._look = _TEXTURE if all(layer.spatial for layer in layers) else _OBJECT
+        # bfloat16 flips enough gates to turn a gradient noticeably, and two priors promise it true.
+        precision = settings.precision if settings.prior == "natural" else "float32"
+        self.runner = Runner(net, layers, precision)
+
+    def __call__(
+        self, objective: Objective, keys: Sequence[int], on_step: Callable[[], None]
+    ) -> Outcome:
+        """A picture for each key. Its noise and warps follow from the seed and that key."""
+        settings = self._settings
+        if settings.l2:
+            objective -= settings.l2 * regularizers.l2()
+        if settings.tv:
+            objective -= settings.tv * regularizers.total_variation()
+        plan = {"natural": self._natural, "l1": self._sparse, "none": self._bare}[settings.prior]
+        return ascend(self.runner, plan(objective, keys), on_step)
+
+    def measure(self, objective: Objective, pictures: Tensor) -> Tensor:
+        """Each picture's score on the unmodified model."""
+        return objective(self.view(pictures)).detach()
+
+    def view(self, pictures: Tensor) -> View:
+        return View(self.net, pictures, self.runner.stock(resize(pictures, self.feed)))
+
+    def noise(self, keys: Sequence[int]) -> Tensor:
+        """The pictures that bare ascent starts from."""
+        noise = self._gaussian(random_streams(self._settings.seed, keys))
+        return (self.net.background + _PIXEL_NOISE * noise).clamp(0, 1)
+
+    def trial(self, objective: Objective, keys: Sequence[int]) -> Tensor:
+        """The pictures after a short bare ascent, which shows what the objective can give."""
+        short = replace(self._bare(objective, keys), steps=_TRIAL_STEPS)
+        outcome = ascend(self.runner, short, lambda: None)
+        if outcome.interrupted:
+            raise KeyboardInterrupt
+        return outcome.pictures
+
+    def _bare(self, objective: Objective, keys: Sequence[int]) -> Ascent:
+        canvas = Pixels(self.noise(keys))
+        return Ascent(
+            objective, canvas, Adam(_PIXEL_RATE), self._settings.steps, [Resize(self.feed)]
+        )
+
+    def _sparse(self, objective: Objective, keys: Sequence[int]) -> Ascent:
+        optimizer = Proximal(self.net.background, self._settings.l1)
+        return replace(self._bare(objective, keys), optimizer=optimizer)
+
+    def _natural(self, objective: Objective, keys: Sequence[int]) -> Ascent:
+        if self._settings.l1:
+            objective -= self._settings.l1 * regularizers.l1()
+        look, streams = self._look, random_streams(self._settings.seed, keys)
+        canvas = Fourier(0.02 * self._gaussian(streams), look.decay, look.chroma)
+        # A blur that fades lets coarse structure settle first. Small inputs have no room for it.
+        blur = min(1, self._extent / 64)
+        transforms: list[Transform] = [Roll(streams)] if self._tileable else []
+        transforms += [
+            Blur((0.9 * blur, 0.4 * blur)),
+            Warp(streams, self.feed, shift=0.047 * self._extent),
+        ]
+        # Longer runs take smaller steps, or they would only saturate.
+        rate = look.rate * min(1, SynthesisSettings.steps / self._settings.steps) ** 0.5
+        optimizer = Adam(rate, look.shrink)
+        return Ascent(objective, canvas, optimizer, self._settings.steps, transforms, look.softness)
+
+    def _gaussian(self, streams: Sequence[torch.Generator]) -> Tensor:
+        shape = (self.net.channels, *self.size)
+        return torch.stack([torch.randn(shape, generator=s) for s in streams]).to(self.net.device)

@@ -1,0 +1,1 @@
+"""Loading networks, naming their layers and running them fast."""

@@ -1,0 +1,72 @@
+"""Soft backward gates: the forward pass is exact, and the gradient is a smoother stand-in.
+
+The idea is from arXiv 2507.22832. The true gradient of a ReLU network changes with every unit
+that flips, so ascent takes hundreds of steps to average it; with these it takes tens.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def soft_relu(softness: float, input: Tensor, inplace: bool = False) -> Tensor:
+    """ReLU with the backward gate `sigmoid(x / T)`; T is `softness` times the layer's scale."""
+    return _SoftReLU.apply(input, softness, inplace)
+
+
+def soft_max_pool(
+    softness: float,
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Tensor:
+    """Max pooling that spreads the share `softness` of its gradient over the whole window."""
+    window = (kernel_size, stride or kernel_size, padding)
+    largest = F.max_pool2d(input, *window, dilation, ceil_mode)
+    if dilation not in (1, (1, 1), [1, 1]):
+        return largest
+    return _Blend.apply(largest, F.avg_pool2d(input, *window, ceil_mode), softness)
+
+
+def _scale(x: Tensor) -> Tensor:
+    """Each picture's own, so that the pictures of a batch stay independent.
+
+    Mostly from the positive values: VGG's negative ones are huge, and would open every gate.
+    """
+    if x.ndim == 4:
+        step = max(1, min(x.shape[2:]) // 6)
+        x = x[:, :, step // 2 :: step, step // 2 :: step]
+    weighted = 2 * F.leaky_relu(x.float(), -0.01)
+    return weighted.mean(tuple(range(1, x.ndim)), keepdim=True).clamp_min(1e-12)
+
+
+class _SoftReLU(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, softness: float, inplace: bool) -> Tensor:
+        ctx.save_for_backward((x * (1 / (softness * _scale(x))).to(x.dtype)).sigmoid_())
+        if inplace:
+            ctx.mark_dirty(x)
+        return F.relu(x, inplace)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.saved_tensors[0] * gradient, None, None
+
+
+class _Blend(torch.autograd.Function):
+    """The value of `exact`, with the gradient of a mix of it and `smooth`."""
+
+    @staticmethod
+    def forward(ctx: Any, exact: Tensor, smooth: Tensor, share: float) -> Tensor:
+        ctx.share = share
+        return exact.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        return gradient * (1 - ctx.share), gradient * ctx.share, None

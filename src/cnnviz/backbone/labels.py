@@ -1,0 +1,99 @@
+"""The names of a model's classes."""
+
+import json
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from cnnviz.errors import InputError, did_you_mean, first_line
+
+Names = Sequence[Sequence[str]]  # for each class, its name and then its synonyms
+
+
+class Labels:
+    """Read on first use, since most jobs need none."""
+
+    def __init__(self, read: Callable[[], Names] = tuple) -> None:
+        self._read = read
+
+    @cached_property
+    def _names(self) -> Names:
+        return self._read()
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def name(self, index: int) -> str | None:
+        return self._names[index][0] if self._names else None
+
+    def find(self, label: str) -> int | None:
+        """The class of this name or, failing that, of this synonym."""
+        for considered in (slice(1), slice(None)):
+            found = [
+                index
+                for index, names in enumerate(self._names)
+                if _key(label) in map(_key, names[considered])
+            ]
+            if len(found) > 1:
+                listed = " and ".join(f"{i} ({', '.join(self._names[i])})" for i in found[:6])
+                raise InputError(f"{label!r} names the classes {listed}. Give the number.")
+            if found:
+                return found[0]
+        return None
+
+    def unknown(self, label: str) -> InputError:
+        if not self._names:
+            return InputError(
+                f"The model has no labels, so {label!r} means nothing to it. "
+                "Give a class number, or --labels FILE."
+            )
+        names = [name for synonyms in self._names for name in synonyms]
+        containing = [name for name in names if _key(label) in _key(name).split()][:6]
+        hint = f" Did you mean {' or '.join(containing)}?" if containing else ""
+        return InputError(f"No class is called {label!r}.{hint or did_you_mean(label, names)}")
+
+
+def _key(label: str) -> str:
+    return " ".join(label.replace("_", " ").casefold().split())
+
+
+def imagenet_labels() -> Labels:
+    def read() -> Names:
+        from timm.data import ImageNetInfo
+
+        return [text.split(", ") for text in ImageNetInfo().label_descriptions()]
+
+    return Labels(read)
+
+
+def listed_labels(names: Sequence[str]) -> Labels:
+    return Labels(lambda: [[str(name)] for name in names])
+
+
+def read_labels(path: Path) -> Labels:
+    """One label a line, or JSON: a list, or a mapping between labels and indices."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if path.suffix.lower() == ".json":
+            return listed_labels(_from_json(json.loads(text)))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (ValueError, TypeError, KeyError) as error:
+        raise InputError(
+            f"{path} is not a JSON list of labels or a mapping between labels and the indices "
+            f"0, 1, 2, ...: {first_line(error)}."
+        ) from error
+    names = [line.strip() for line in text.splitlines() if line.strip()]
+    if not names:
+        raise InputError(f"{path} is empty. Write one label a line.")
+    return listed_labels(names)
+
+
+def _from_json(data: object) -> list[str]:
+    if isinstance(data, dict):
+        if all(isinstance(value, int) for value in data.values()):
+            data = {str(index): name for name, index in data.items()}
+        data = [data[str(index)] for index in range(len(data))]
+    if not isinstance(data, list) or not data:
+        raise ValueError("no labels found")
+    return [name[-1] if isinstance(name, list) and name else name for name in data]

@@ -1,0 +1,151 @@
+"""`cnnviz.load`."""
+
+import copy
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from cnnviz.backbone import sources
+from cnnviz.backbone.catalog import SHORT_NAMES
+from cnnviz.backbone.labels import imagenet_labels, listed_labels, read_labels
+from cnnviz.backbone.machine import choose_device, own_state
+from cnnviz.backbone.network import Network
+from cnnviz.backbone.weights import file_digest, fit_weights, module_digest, read_weights
+from cnnviz.errors import InputError
+from cnnviz.files import PathLike, existing_file
+from cnnviz.progress import Listener, Note, ignore
+from cnnviz.results.recipe import FileRecord, ModelRecord
+from cnnviz.settings import DEFAULT_MODEL, MAX_SIZE
+
+Model = str | nn.Module | Network
+Statistic = float | Sequence[float] | None
+
+IMAGENET = "imagenet"
+
+
+@own_state()
+def load(
+    model: str | nn.Module = DEFAULT_MODEL,
+    *,
+    weights: PathLike | None = None,
+    input_shape: Sequence[int] | None = None,
+    mean: Statistic = None,
+    std: Statistic = None,
+    labels: PathLike | Sequence[str] | None = None,
+    device: str | torch.device | None = None,
+    listener: Listener = ignore,
+) -> Network:
+    """Load a short name, a timm id, `net.py:Factory`, `package.module:factory` or a module.
+
+    `input_shape` is (C, H, W). `mean` and `std` normalize pictures in [0, 1]. `labels` is a list,
+    a file or "imagenet". Each is needed only where the model does not carry it.
+    """
+    target = choose_device(device)
+    weights_file = None if weights is None else existing_file(weights, "weights file")
+    labels_record, given_labels = None, None
+    if labels == IMAGENET:
+        labels_record, given_labels = IMAGENET, imagenet_labels()
+    elif isinstance(labels, str | os.PathLike):
+        labels_file = existing_file(labels, "labels file")
+        labels_record, given_labels = FileRecord.of(labels_file), read_labels(labels_file)
+    elif labels is not None:
+        given_labels = listed_labels(list(labels))
+
+    built = _build(model, weights_file, listener)
+    if not isinstance(model, nn.Module):
+        built.module.eval().requires_grad_(False).to(target, torch.float32)
+    if input_shape is None:
+        input_shape = _likely_shape(built)
+        if "input_size" not in built.config:
+            shape = ",".join(map(str, input_shape))
+            listener(Note(f"Assuming the input shape {shape}; --input-shape sets another."))
+    channels, height, width = _checked_shape(input_shape)
+    known = built.config if len(built.config.get("mean", ())) == channels else {}
+    if mean is None and std is None and not known:
+        listener(Note("Feeding pixels in [0, 1]; --mean and --std normalize them."))
+    record = ModelRecord(
+        name=built.name,
+        custom=not isinstance(model, str) or ":" in model,
+        sha256=file_digest(built.weights) if built.weights else module_digest(built.module),
+        weights=weights_file.name if weights_file else None,
+        labels=labels_record,
+        input_shape=(channels, height, width),
+        mean=_per_channel("mean", known.get("mean", 0) if mean is None else mean, channels),
+        std=_per_channel("std", known.get("std", 1) if std is None else std, channels),
+    )
+    if min(record.std) <= 0:
+        raise InputError("std must be above 0.")
+    net = Network(
+        built.module,
+        record,
+        built.labels if given_labels is None else given_labels,
+        target,
+    )
+    classes = net.layers.output.units
+    if given_labels is not None and len(given_labels) != classes:
+        raise InputError(
+            f"There are {len(given_labels)} labels for the model's {classes} outputs. "
+            "Give one label for each, in order."
+        )
+    return net
+
+
+def as_network(model: Model, device: str | None, listener: Listener) -> Network:
+    """What every job does with its `model` argument."""
+    if not isinstance(model, Network):
+        return load(model, device=device, listener=listener)
+    if device is not None and choose_device(device) != model.device:
+        model = replace(model, device=choose_device(device))
+    if model.record.custom and model.record.weights is None:
+        # The user's module may have trained on since `load`.
+        digest = module_digest(model.module)
+        if digest != model.record.sha256:
+            model = replace(model, record=replace(model.record, sha256=digest))
+    return model
+
+
+def _build(model: object, weights: Path | None, listener: Listener) -> sources.Built:
+    if isinstance(model, nn.Module):
+        if weights:
+            model = copy.deepcopy(model)
+            fit_weights(model, read_weights(weights), weights.name)
+        return sources.from_module(model, type(model).__name__, weights)
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(f"A model is a name or a torch.nn.Module, not a {type(model).__name__}.")
+    name = str(model)
+    if name.lower() in SHORT_NAMES:
+        return sources.from_short_name(name.lower(), weights, listener)
+    if name.lower().endswith(".py"):
+        raise InputError(f"Say what builds the model in {name}, as in {name}:Net.")
+    if Path(name).suffix.lower() in (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".pt2"):
+        raise InputError(f"Name the architecture with --model, and give {name} with --weights.")
+    if ":" in name:
+        return sources.from_code(name, weights)
+    return sources.from_timm(name.removeprefix("timm/"), weights, listener)
+
+
+def _likely_shape(built: sources.Built) -> Sequence[int]:
+    if not built.config.get("input_size") or hasattr(built.module, "pretrained_cfg"):
+        # timm's config ignores an overridden channel count.
+        first = next((m for m in built.module.modules() if isinstance(m, nn.Conv2d)), None)
+        channels = getattr(built.module, "in_chans", first.in_channels if first else 3)
+        return (channels, *built.config.get("input_size", (3, 224, 224))[1:])
+    return built.config["input_size"]
+
+
+def _checked_shape(shape: Sequence[int]) -> Sequence[int]:
+    if len(shape) != 3 or not all(isinstance(n, int) and 1 <= n <= MAX_SIZE for n in shape):
+        raise InputError(f"The input shape is C,H,W, such as 3,224,224, not {tuple(shape)}.")
+    return shape
+
+
+def _per_channel(name: str, values: float | Sequence[float], channels: int) -> tuple[float, ...]:
+    numbers = tuple(torch.as_tensor(values, dtype=torch.float64).flatten().tolist())
+    if len(numbers) not in (1, channels) or not all(map(math.isfinite, numbers)):
+        raise InputError(f"{name} takes one finite number, or one for each of {channels} channels.")
+    return numbers * (channels // len(numbers))

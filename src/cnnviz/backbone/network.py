@@ -1,0 +1,127 @@
+"""A module, together with what it expects of its input and what its outputs mean."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from cnnviz.backbone.capture import Frozen, capture
+from cnnviz.backbone.labels import Labels
+from cnnviz.backbone.layers import Layer, Layers
+from cnnviz.backbone.survey import survey
+from cnnviz.errors import InputError, first_line
+from cnnviz.imaging.pixels import Size, resize, to_grey
+from cnnviz.results.recipe import ModelRecord
+from cnnviz.units import parse_units
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """Made by `cnnviz.load`."""
+
+    module: nn.Module
+    record: ModelRecord
+    labels: Labels
+    device: torch.device
+
+    def __repr__(self) -> str:
+        return f"Network({self.name!r}, input_shape={self.record.input_shape})"
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def channels(self) -> int:
+        return self.record.input_shape[0]
+
+    @property
+    def input_size(self) -> Size:
+        return self.record.input_shape[1:]
+
+    @cached_property
+    def background(self) -> Tensor:
+        """(1, C, 1, 1): black for one-channel data such as digits, else the data's mean colour."""
+        if self.channels == 1:
+            return self._per_channel([0.0])
+        return self._per_channel([mean if 0 < mean < 1 else 0.5 for mean in self.record.mean])
+
+    @cached_property
+    def layers(self) -> Layers:
+        try:
+            return survey(Frozen(self.module, self.device), self.normalize(self.test_picture()))
+        except InputError:
+            raise
+        except Exception as error:
+            shape = ",".join(map(str, self.record.input_shape))
+            raise InputError(
+                f"{self.name} does not run on an input of shape {shape}: {first_line(error)}. "
+                "Give the shape that it takes with --input-shape C,H,W."
+            ) from error
+
+    def class_indices(self, classes: str | int | Iterable[str | int]) -> list[int]:
+        """Classes given by label or index. Where a label is itself a number, the index wins."""
+        count = self.layers.output.units
+        indices: list[int] = []
+        for item in classes if isinstance(classes, list | tuple | range) else [classes]:
+            if isinstance(item, str) and not (item.isdecimal() and int(item[:18]) < count):
+                index = self.labels.find(item)
+                if index is None and not re.fullmatch(r"all|[\d\s,-]+", item):
+                    raise self.labels.unknown(item)
+                item = item if index is None else index
+            indices += parse_units(item, count, "The output layer")
+        return list(dict.fromkeys(indices))
+
+    def normalize(self, pictures: Tensor) -> Tensor:
+        if self.channels == 1 and pictures.shape[1] == 3:
+            pictures = to_grey(pictures)
+        mean, std = self._normalization
+        return (pictures - mean) / std
+
+    def test_picture(self, size: Size | None = None) -> Tensor:
+        """Always the same noise, with both coarse and fine structure."""
+        size = size or self.input_size
+        generator = torch.Generator().manual_seed(0)
+        coarse, fine = (
+            torch.rand(1, self.channels, *sides, generator=generator, device="cpu")
+            for sides in ((8, 8), size)
+        )
+        return torch.lerp(resize(coarse, size), fine, 0.3).to(self.device)
+
+    def feed_size(self, layers: Sequence[Layer], size: Size) -> Size:
+        """The size at which a picture goes in: its own, unless the layers need the model's."""
+        own = size == self.input_size or self.takes_any_size(layers, size)
+        return size if own else self.input_size
+
+    def takes_any_size(self, layers: Sequence[Layer], size: Size) -> bool:
+        """Whether the layers are feature maps that follow the picture. Refuses a size too small."""
+        if not all(layer.spatial for layer in layers):
+            return False
+        larger = (self.input_size[0] + 32, self.input_size[1] + 32)
+        if self.reaches(layers, (min(size[0], larger[0]), min(size[1], larger[1]))):
+            return True
+        if self.reaches(layers, larger):
+            raise InputError(
+                f"A picture of {size[1]}x{size[0]} is too small for {layers[-1].name}. "
+                "Use a larger size or an earlier layer."
+            )
+        return False
+
+    def reaches(self, layers: Sequence[Layer], size: Size) -> bool:
+        picture = self.normalize(self.test_picture(size))
+        try:
+            with torch.no_grad():
+                capture(Frozen(self.module, self.device), picture, layers)
+        except Exception:  # Models refuse a size with any exception that they like.
+            return False
+        return True
+
+    @cached_property
+    def _normalization(self) -> tuple[Tensor, Tensor]:
+        return self._per_channel(self.record.mean), self._per_channel(self.record.std)
+
+    def _per_channel(self, values: Sequence[float]) -> Tensor:
+        return torch.tensor(values, dtype=torch.float32, device=self.device).view(1, -1, 1, 1)

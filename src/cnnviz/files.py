@@ -1,0 +1,71 @@
+"""Reading and writing files safely."""
+
+import hashlib
+import os
+import re
+import secrets
+import tempfile
+from pathlib import Path
+
+from cnnviz.errors import InputError, RunError, first_line
+
+PathLike = str | os.PathLike[str]
+
+
+def existing_file(path: PathLike, what: str) -> Path:
+    file = Path(path).expanduser()
+    try:
+        if file.is_dir():
+            raise InputError(f"{file} is a folder. Give the {what} itself.")
+        file.open("rb").close()
+    except OSError as error:
+        raise InputError(f"Can't open the {what} {file}: {first_line(error)}.") from error
+    return file
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def slug(text: str) -> str:
+    """Any text as a harmless part of a file name."""
+    return re.sub(r"[^\w.]+", "-", text)[:40].strip("-.")
+
+
+def write_whole(path: Path, data: bytes, *, replace: bool) -> Path:
+    """Write the file whole or not at all. Unless `replace`, a taken name becomes `name-2`."""
+    partial = path.with_name(f".cnnviz-{secrets.token_hex(8)}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(data)
+            return partial.replace(path if replace else _claim_free_name(path))
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise RunError(f"Can't write {path}: {first_line(error)}.") from error
+
+
+def _claim_free_name(path: Path) -> Path:
+    """Creating the file keeps another run from choosing the same name."""
+    candidate, number = path, 1
+    while True:
+        try:
+            candidate.touch(exist_ok=False)
+            return candidate
+        except FileExistsError:
+            number += 1
+            candidate = path.with_stem(f"{path.stem}-{number}")
+
+
+def require_writable(path: Path) -> None:
+    """Refuse now a path whose file could not be written after the work."""
+    try:
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        with tempfile.TemporaryFile(dir=folder):
+            pass
+    except OSError as error:
+        raise InputError(f"Can't write {path}: {first_line(error)}. Choose another.") from error
+    if any(len(os.fsencode(part)) > 255 for part in path.parts):
+        raise InputError(f"The name {path} is too long. Choose another.")

@@ -1,0 +1,66 @@
+"""Running a job: check the output first, skip what is done, and keep what Ctrl-C leaves."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from PIL import Image
+
+from cnnviz.backbone.machine import reusing_memory
+from cnnviz.errors import RunError
+from cnnviz.files import PathLike
+from cnnviz.progress import Listener, Note
+from cnnviz.results.output import Output
+from cnnviz.results.picture import Order, Picture
+from cnnviz.results.result import Interrupted, Result
+
+Destination = PathLike | Output | None
+AsSaved = Callable[[Image.Image], Image.Image]
+
+
+@dataclass(frozen=True)
+class Job:
+    stem: str  # of the default file name
+    title: str
+    orders: Sequence[Order]
+    # Yields the given orders' pictures, with figures measured on the pixels as they get saved.
+    make: Callable[[Sequence[Order], AsSaved], Iterator[Picture]]
+    inputs: Sequence[Path] = ()
+    as_sheet: bool = False
+
+
+def as_output(destination: Destination) -> Output | None:
+    if destination is None or isinstance(destination, Output):
+        return destination
+    return Output(destination)
+
+
+def run(job: Job, output: Output | None, listener: Listener) -> Result:
+    made = output.prepare(job.orders, job.inputs) if output else {}
+    if made:
+        listener(Note(f"Skipping {len(made)} of {len(job.orders)}, already in the folder."))
+    waiting = [order for order in job.orders if order.stem not in made]
+    alone = len(job.orders) == 1 and not job.as_sheet
+    as_saved = output.as_saved if output and alone else lambda image: image
+    interrupted = False
+    try:
+        with reusing_memory():
+            for picture in job.make(waiting, as_saved) if waiting else ():
+                made[picture.stem] = (
+                    output.write(picture) if output and output.is_folder else picture
+                )
+                interrupted |= picture.recipe.unfinished
+    except KeyboardInterrupt:
+        if not made:
+            raise
+        interrupted = True
+    except (torch.OutOfMemoryError, MemoryError) as error:
+        raise RunError("The run ran out of memory. Use a smaller size or batch.") from error
+    pictures = tuple(made[order.stem] for order in job.orders if order.stem in made)
+    result = Result(pictures, job.title, as_sheet=not alone, unfinished=interrupted)
+    if output:
+        result = result.write_whole(output, job.stem)
+    if interrupted:
+        raise Interrupted(result)
+    return result

@@ -1,0 +1,1 @@
+"""What jobs give back: pictures, their recipes, and the files that hold both."""

@@ -1,0 +1,116 @@
+"""Where results go: one file, a folder, or a new name in the current folder."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from PIL import Image
+
+from cnnviz.errors import InputError
+from cnnviz.files import PathLike, require_writable, write_whole
+from cnnviz.imaging.reading import opened
+from cnnviz.imaging.writing import SUFFIXES, as_saved, encode
+from cnnviz.results.picture import Order, Picture
+from cnnviz.results.recipe import Recipe, read_recipe
+
+_SHEET = "sheet.png"
+_MOST_IN_JPEG = 4096  # the recipe of more units would overflow EXIF's 64 kB
+
+
+class Output:
+    """A path with a picture's suffix is one file, and any other is a folder.
+
+    Without a path, the file gets a telling name in the current folder and replaces nothing.
+    """
+
+    def __init__(
+        self, path: PathLike | None = None, *, overwrite: bool = False, suffix: str = ".png"
+    ) -> None:
+        self._overwrite = overwrite
+        self._path = None if path is None else Path(path).expanduser()
+        self._suffix = suffix.lower() if suffix.lower() in SUFFIXES else ".png"
+        self._replaceable: set[Path] = set()
+        self.is_folder = False
+        require_writable(self._path or Path(_SHEET))
+        if path is None or self._path is None:
+            return
+        named_folder = os.fspath(path).endswith(("/", os.sep)) or not self._path.suffix
+        self.is_folder = named_folder or self._path.is_dir()
+        if self.is_folder:
+            self._suffix = ".png"
+            require_writable(self._path / _SHEET)
+            return
+        self._suffix = self._path.suffix.lower()
+        if self._suffix not in SUFFIXES:
+            raise InputError(
+                f"Can't write {self._path.suffix} files. Use {', '.join(SUFFIXES)}, "
+                "or end a folder's name with /."
+            )
+        self._claim(self._path, ours=False)
+
+    def prepare(self, orders: Sequence[Order], inputs: Sequence[Path] = ()) -> dict[str, Picture]:
+        """Refuse what could not be written, and return what the folder holds already, by stem."""
+        if SUFFIXES[self._suffix] == "JPEG" and len(orders) > _MOST_IN_JPEG:
+            raise InputError(f"A JPEG holds at most {_MOST_IN_JPEG} units. Write a .png.")
+        if self._path is None:
+            return {}
+        targets = [self._path]
+        if self.is_folder:
+            targets = [*(self._path / f"{order.stem}.png" for order in orders), self._path / _SHEET]
+        for target in targets:
+            if target.exists() and any(target.samefile(source) for source in inputs):
+                raise InputError(f"{target} is also an input. Choose another output.")
+        if not self.is_folder:
+            return {}
+        sheet = _recipe_in(targets[-1])
+        self._claim(targets[-1], ours=sheet is not None and sheet.sheet)
+        done = {}
+        for order, target in zip(orders, targets, strict=False):
+            recipe = _recipe_in(target)
+            same = recipe is not None and recipe.asks_the_same(order.recipe)
+            self._claim(target, ours=same)
+            if recipe and same and not (recipe.unfinished or self._overwrite):
+                try:
+                    with opened(target) as image:
+                        done[order.stem] = Picture(image.copy(), recipe, order.stem, target, True)
+                except InputError:
+                    continue  # cut off; it gets made again
+        return done
+
+    def as_saved(self, image: Image.Image) -> Image.Image:
+        return as_saved(image, SUFFIXES[self._suffix])
+
+    def write(self, picture: Picture, default_stem: str = "") -> Picture:
+        """The picture with its `path` filled in."""
+        path = self._path or Path(default_stem + self._suffix)
+        if self.is_folder:
+            path /= f"{picture.stem}.png"
+        data = encode(picture.image, SUFFIXES[self._suffix], picture.recipe.to_json())
+        replacing = path in self._replaceable or (self.is_folder and _is_sheet(path))
+        return replace(picture, path=write_whole(path, data, replace=replacing))
+
+    def _claim(self, path: Path, *, ours: bool) -> None:
+        if not os.path.lexists(path):
+            return
+        if not (ours or self._overwrite):
+            differs = " with other contents" if self.is_folder else ""
+            raise InputError(
+                f"{path} exists{differs}. Choose another output, or replace it with --overwrite."
+            )
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Choose another output.")
+        self._replaceable.add(path)
+
+
+def _recipe_in(path: Path) -> Recipe | None:
+    try:
+        return read_recipe(path) if path.is_file() else None
+    except InputError:
+        return None
+
+
+def _is_sheet(path: Path) -> bool:
+    """Another run into the same folder may have drawn one since we looked."""
+    recipe = _recipe_in(path) if path.name == _SHEET else None
+    return recipe is not None and recipe.sheet

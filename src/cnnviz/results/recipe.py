@@ -1,0 +1,114 @@
+"""The recipe stored in each picture: all that is needed to make it again.
+
+It holds file names and hashes, never folders. One read from a file is untrusted data.
+"""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from cnnviz.errors import InputError
+from cnnviz.files import sha256
+from cnnviz.imaging.writing import stored_text
+from cnnviz.settings import MAX_BATCH, check_number
+
+FORMAT = 1
+Figures = dict[str, Any]
+Slot = tuple[int, int]  # a unit's position in its batch, and the size of that batch
+
+
+@dataclass(frozen=True)
+class FileRecord:
+    name: str | None  # None for a picture that was passed in memory
+    sha256: str
+
+    @classmethod
+    def of(cls, path: Path) -> "FileRecord":
+        return cls(path.name, sha256(path))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRecord:
+    name: str
+    custom: bool  # built by the user's code, which a recipe never gets to run
+    sha256: str
+    weights: str | None  # the name of the user's weights file
+    labels: FileRecord | str | None
+    input_shape: tuple[int, int, int]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    """What changes only the rounding."""
+
+    device: str
+    dtype: str
+    threads: int
+    slots: tuple[Slot, ...] = ()
+    versions: dict[str, str]
+
+    def __post_init__(self) -> None:
+        check_number("threads", self.threads, 1, 1024, whole=True)
+        for position, size in self.slots:
+            check_number("the batch size", size, 1, MAX_BATCH, whole=True)
+            check_number("the position in the batch", position, 0, size - 1, whole=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    format: int = FORMAT
+    job: Literal["visualize", "dream", "stylize", "maximize"]
+    model: ModelRecord
+    settings: dict[str, Any]
+    inputs: tuple[FileRecord, ...] = ()
+    units: tuple[int, ...] = ()
+    sheet: bool = False
+    unfinished: bool = False
+    run: RunRecord | None = None
+    figures: Figures = field(default_factory=dict)
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), separators=(",", ":"), default=_plain_number)
+
+    def asks_the_same(self, other: "Recipe") -> bool:
+        """Whether both describe one picture, however far and wherever each was run."""
+        first, second = (
+            json.loads(replace(recipe, unfinished=False, run=None, figures={}).to_json())
+            for recipe in (self, other)
+        )
+        return first == second
+
+
+def _plain_number(value: Any) -> object:
+    return value.item()  # settings may hold NumPy's scalars
+
+
+def read_recipe(path: Path) -> Recipe:
+    text = stored_text(path)
+    try:
+        version = json.loads(text or "")["format"]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise InputError(
+            f"{path} holds no cnnviz recipe. Editors and websites often strip it; "
+            "use the file as cnnviz wrote it."
+        ) from None
+    if version != FORMAT:
+        raise InputError(f"{path} has a recipe of format {version!r:.20}. Upgrade cnnviz.")
+    return parse(Recipe, text or "", path)
+
+
+def parse(kind: Any, text: str, path: Path) -> Any:
+    """The dataclass `kind` from JSON, with every type and range checked."""
+    from pydantic import TypeAdapter, ValidationError  # slow to import, and few runs need it
+
+    try:
+        return TypeAdapter(kind).validate_json(text, strict=True)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise InputError(
+            f"The recipe in {path} is damaged: {where} {problem['msg']:.200}".rstrip(".") + "."
+        ) from None

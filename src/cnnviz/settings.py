@@ -1,0 +1,117 @@
+"""Every default and limit, written once. The CLI, the Python API and recipes read these.
+
+`None` means that the value follows the model or the photo. This module imports no torch.
+"""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Literal, get_args
+
+from cnnviz.errors import InputError
+
+Prior = Literal["natural", "l1", "none"]
+Precision = Literal["auto", "float32"]
+UnitKind = Literal["filter", "neuron", "class"]
+
+DEFAULT_MODEL = "vgg16"
+DEFAULT_UNIT_COUNT = 16
+MOST_CLASSES_BY_DEFAULT = 20
+FILTER_SIZE = 128
+DREAM_SIZE = 1024
+
+MAX_SIZE = 16_000
+MAX_STEPS = 100_000
+MAX_BATCH = 256
+MAX_INPUT_PIXELS = 250_000_000
+
+
+def check_number(name: str, value: object, low: float, high: float, *, whole: bool) -> None:
+    if value is None:
+        return
+    if not isinstance(value, Integral if whole else Real) or not low <= float(value) <= high:
+        kind = "a whole number" if whole else "a number"
+        raise InputError(f"{name} must be {kind} from {low} to {high}, not {value!r}.")
+
+
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What all jobs share."""
+
+    size: int | None = None
+    steps: int
+    seed: int = 0
+    precision: Precision = "auto"
+
+    def __post_init__(self) -> None:
+        check_number("size", self.size, 1, MAX_SIZE, whole=True)
+        check_number("steps", self.steps, 1, MAX_STEPS, whole=True)
+        check_number("seed", self.seed, 0, 2**32 - 1, whole=True)
+        check_choice("precision", self.precision, get_args(Precision))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SynthesisSettings(Settings):
+    """Pictures made from noise."""
+
+    steps: int = 48
+    prior: Prior = "natural"
+    l1: float | None = None
+    l2: float = 0.0
+    tv: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("prior", self.prior, get_args(Prior))
+        for name in ("l1", "l2", "tv"):
+            check_number(name, getattr(self, name), 0, 10**9, whole=False)
+        if self.prior == "none" and self.l1:
+            raise InputError("The prior none has no L1 term. Use the prior l1 or natural.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureSettings(SynthesisSettings):
+    kind: UnitKind = "filter"
+    layer: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("kind", self.kind, get_args(UnitKind))
+
+
+@dataclass(frozen=True, kw_only=True)
+class DreamSettings(Settings):
+    steps: int = 10
+    layers: tuple[str, ...] = ()
+    units: tuple[int, ...] = ()
+    class_index: int | None = None
+    octaves: int = 4
+    octave_scale: float = 1.8
+    strength: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("octaves", self.octaves, 1, 20, whole=True)
+        check_number("octave scale", self.octave_scale, 1, 4, whole=False)
+        check_number("strength", self.strength, 0, 100, whole=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StyleSettings(Settings):
+    size: int = 512
+    steps: int = 300
+    tolerance: float = 0.02
+    style_layers: tuple[str, ...] = ()
+    content_layer: str | None = None
+    content_weight: float = 0.1
+    tv: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("tolerance", self.tolerance, 0, 1, whole=False)
+        check_number("content weight", self.content_weight, 0, 10**6, whole=False)
+        check_number("tv", self.tv, 0, 10**6, whole=False)

@@ -1,6 +1,7 @@
 """The table of commands."""
 
 import gc
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -17,7 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for name, function in {
+COMMANDS: dict[str, Callable[..., None]] = {
     "filter": features.filters,
     "neuron": features.neurons,
     "class": features.classes,
@@ -26,7 +27,8 @@ for name, function in {
     "replay": art.replay,
     "models": inspection.models,
     "layers": inspection.layers,
-}.items():
+}
+for name, function in COMMANDS.items():
     app.command(name)(as_command(function))
 
 

@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from cnnviz.errors import InputError
 
@@ -21,17 +22,21 @@ def parse_units(units: Units, count: int, layer: str) -> list[int]:
     return list(chosen)
 
 
+def as_list(items: Any) -> list[Any]:
+    """Arguments that take one thing or several. Text is one thing."""
+    several = isinstance(items, Iterable) and getattr(items, "ndim", 1) == 1
+    return list(items) if several and not isinstance(items, str) else [items]
+
+
 def _indices(units: Units, count: int) -> Iterator[int]:
-    if isinstance(units, str):
-        yield from _typed(units, count)
-        return
-    try:
+    for item in units if isinstance(units, range) else as_list(units):
+        if isinstance(item, str):
+            yield from _typed(item, count)
+            continue
         try:
-            yield from map(operator.index, iter(units))  # type: ignore[arg-type]
+            yield operator.index(item)
         except TypeError:
-            yield operator.index(units)  # type: ignore[arg-type]
-    except TypeError:
-        raise InputError(f"Units are whole numbers, not {units!r}.") from None
+            raise InputError(f"Units are whole numbers, not {item!r}.") from None
 
 
 def _typed(text: str, count: int) -> Iterator[int]:

@@ -8,6 +8,7 @@ from cnnviz.imaging.pixels import Size
 # The square root of ImageNet's colour covariance, as lucid measured it (Olah et al. 2017).
 # The first column is brightness, the other two are colour.
 _COLOUR_AXES = ((0.26, 0.09, 0.02), (0.27, 0.00, -0.05), (0.27, -0.09, 0.03))
+_USUAL_KURTOSIS = 5  # of a step that is spread over the picture; Gaussian noise has 3
 
 
 class Canvas:
@@ -23,6 +24,10 @@ class Canvas:
     def pool(self, squares: Tensor) -> Tensor:
         """Average squared gradients over the parameters that should share a step size."""
         return squares
+
+    def temper(self, step: Tensor) -> Tensor:
+        """Shorten a step that would overdrive the picture."""
+        return step
 
 
 class Pixels(Canvas):
@@ -53,8 +58,7 @@ class Fourier(Canvas):
         self.parameters = torch.view_as_real(spectra).contiguous().requires_grad_()
 
     def render(self) -> Tensor:
-        spectra = torch.view_as_complex(self.parameters * self._scale)
-        return _mix(self._colours, torch.fft.irfft2(spectra, self._size, norm="ortho")).sigmoid()
+        return _mix(self._colours, self._planes(self.parameters)).sigmoid()
 
     def pool(self, squares: Tensor) -> Tensor:
         """Over rings of one frequency. A step size for each coefficient would amplify noise."""
@@ -62,6 +66,16 @@ class Fourier(Canvas):
         sums = flat.new_zeros(*flat.shape[:2], len(self._ring_sizes))
         means = sums.index_add_(2, self._rings, flat) / self._ring_sizes
         return means[:, :, self._rings].view(*squares.shape[:-1], 1)
+
+    def temper(self, step: Tensor) -> Tensor:
+        """A step sized for the whole picture would burn out the small patch that a neuron sees."""
+        energy = self._planes(step).square().flatten(1)
+        kurtosis = energy.square().mean(1) / energy.mean(1).square().clamp_min(1e-30)
+        return step * (_USUAL_KURTOSIS / kurtosis).sqrt().clamp_max(1).view(-1, 1, 1, 1, 1)
+
+    def _planes(self, parameters: Tensor) -> Tensor:
+        spectra = torch.view_as_complex(parameters * self._scale)
+        return torch.fft.irfft2(spectra, self._size, norm="ortho")
 
 
 class Retouch(Canvas):

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from cnnviz.attribution.gram import gram
 from cnnviz.backbone.network import Network
 from cnnviz.errors import InputError
-from cnnviz.units import parse_units
+from cnnviz.units import as_list, parse_units
 
 # One unit for all pictures, or one for each picture of the batch.
 UnitPerPicture = int | Sequence[int]
@@ -90,8 +90,9 @@ def neuron(layer: str, unit: UnitPerPicture) -> Objective:
 
     def score(view: View) -> Tensor:
         maps = view.raw(layer)
-        centre = tuple(side // 2 for side in maps.shape[2:])
-        return _pick(maps[(..., *centre)].float(), unit, layer)
+        while maps.ndim > 2:
+            maps = maps.select(2, maps.shape[2] // 2)
+        return _pick(maps.float(), unit, layer)
 
     return Objective(score, f"neuron({layer}, {unit})")
 
@@ -124,7 +125,9 @@ def whole_layer(layer: str, units: Sequence[int] = ()) -> Objective:
     """The mean square of a layer or some of its units: positive values rise, negative ones fall."""
 
     def score(view: View) -> Tensor:
-        values = view.raw(layer)[:, list(units)] if units else view.raw(layer)
+        values = view.raw(layer)
+        if len(units):
+            values = values[:, parse_units(units, values.shape[1], layer)]
         return mean_each(values.float().square())
 
     return Objective(score, f"whole_layer({layer})")
@@ -160,7 +163,8 @@ def _mean_over_positions(maps: Tensor) -> Tensor:
 
 def _pick(values: Tensor, unit: UnitPerPicture, layer: str) -> Tensor:
     count, width = values.shape
-    units = list(unit) if isinstance(unit, Sequence) else [unit] * count
+    units = as_list(unit)
+    units *= count if len(units) == 1 else 1
     parse_units(units, width, layer)
     if len(units) != count:
         raise InputError(f"There are {len(units)} units for a batch of {count} pictures.")

@@ -62,7 +62,7 @@ class Adam(Optimizer):
         rate = self._rate * min(1, self._count / self._WARM_UP)
         rate *= _cosine_decay(fraction)
         canvas.parameters.mul_(1 - rate * self._shrink)
-        canvas.parameters.addcdiv_(mean, spread, value=rate / (1 - first**self._count))
+        canvas.parameters.add_(canvas.temper(mean / spread), alpha=rate / (1 - first**self._count))
 
 
 class Proximal(Optimizer):

@@ -38,7 +38,7 @@ class _Look:
 
 # Objects hold together with softer gates and a steeper spectrum than textures want.
 _TEXTURE = _Look(decay=1.0, chroma=1.0, rate=0.3, shrink=0.12, softness=(0.55, 0.2))
-_OBJECT = _Look(decay=1.15, chroma=1.25, rate=0.3, shrink=0.3, softness=(0.9, 0.35))
+_OBJECT = _Look(decay=1.15, chroma=1.35, rate=0.36, shrink=0.25, softness=(1.3, 0.5))
 
 _PIXEL_RATE = 0.1
 _PIXEL_NOISE = 0.05

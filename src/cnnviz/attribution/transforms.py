@@ -43,10 +43,12 @@ class Blur:
     sigma: Schedule
 
     def __call__(self, pictures: Tensor, fraction: float) -> Tensor:
+        if min(pictures.shape[2:]) < 3:
+            return pictures
         taps = torch.softmax(-0.5 * (torch.arange(-2, 3) / at(self.sigma, fraction)) ** 2, dim=0)
         channels = pictures.shape[1]
         kernel = torch.outer(taps, taps).to(pictures.device).repeat(channels, 1, 1, 1)
-        return F.conv2d(F.pad(pictures, (2, 2, 2, 2), "replicate"), kernel, groups=channels)
+        return F.conv2d(F.pad(pictures, (2, 2, 2, 2), "reflect"), kernel, groups=channels)
 
 
 @dataclass(frozen=True)

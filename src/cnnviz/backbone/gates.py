@@ -31,7 +31,7 @@ def soft_max_pool(
     largest = F.max_pool2d(input, *window, dilation, ceil_mode)
     if dilation not in (1, (1, 1), [1, 1]):
         return largest
-    return _Blend.apply(largest, F.avg_pool2d(input, *window, ceil_mode), softness)
+    return _Blend.apply(largest, F.avg_pool2d(input, *window, ceil_mode), min(softness, 1))
 
 
 def _scale(x: Tensor) -> Tensor:

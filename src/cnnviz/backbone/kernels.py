@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_input
 
 Kernel = Callable[[Tensor], Tensor]
 CHANNELS_LAST = torch.channels_last
@@ -177,7 +178,7 @@ class FrozenConv:
         padding = tuple(r - p for r, p in zip(reach, g.padding, strict=True))
         if g.stride != (1, 1) or g.groups != 1 or min(padding) < 0 or weight.shape[1] < 8:
             weight = weight.contiguous(memory_format=CHANNELS_LAST)
-            return lambda gradient: torch.nn.grad.conv2d_input(
+            return lambda gradient: conv2d_input(
                 self._shape, weight, gradient, g.stride, g.padding, g.dilation, g.groups
             )
         # With stride 1 the gradient is itself a convolution, by the flipped weights.

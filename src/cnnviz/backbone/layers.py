@@ -104,7 +104,8 @@ class Layers:
 
     def _stages(self) -> list[Layer]:
         """At each resolution, the last of the widest layers."""
-        maps = [x for x in self if x.spatial and x.role != "pool" and x.path]
+        convolved = {x.shape[1:] for x in self if x.role == "conv"}
+        maps = [x for x in self if x.spatial and x.shape[1:] in convolved and x.role != "pool"]
         stages: dict[int, Layer] = {}
         for layer in maps:
             level = round(math.log2(maps[0].shape[1] / layer.shape[1]))

@@ -12,7 +12,7 @@ from torch import nn
 
 from cnnviz.backbone import sources
 from cnnviz.backbone.catalog import SHORT_NAMES
-from cnnviz.backbone.labels import imagenet_labels, listed_labels, read_labels
+from cnnviz.backbone.labels import Labels, imagenet_labels, listed_labels, read_labels
 from cnnviz.backbone.machine import choose_device, own_state
 from cnnviz.backbone.network import Network
 from cnnviz.backbone.weights import file_digest, fit_weights, module_digest, read_weights
@@ -47,15 +47,7 @@ def load(
     """
     target = choose_device(device)
     weights_file = None if weights is None else existing_file(weights, "weights file")
-    labels_record, given_labels = None, None
-    if labels == IMAGENET:
-        labels_record, given_labels = IMAGENET, imagenet_labels()
-    elif isinstance(labels, str | os.PathLike):
-        labels_file = existing_file(labels, "labels file")
-        labels_record, given_labels = FileRecord.of(labels_file), read_labels(labels_file)
-    elif labels is not None:
-        given_labels = listed_labels(list(labels))
-
+    given_labels, labels_record = (None, None) if labels is None else _labels(labels)
     built = _build(model, weights_file, listener)
     if not isinstance(model, nn.Module):
         built.module.eval().requires_grad_(False).to(target, torch.float32)
@@ -107,6 +99,15 @@ def as_network(model: Model, device: str | None, listener: Listener) -> Network:
         if digest != model.record.sha256:
             model = replace(model, record=replace(model.record, sha256=digest))
     return model
+
+
+def _labels(labels: PathLike | Sequence[str]) -> tuple[Labels, FileRecord | str | None]:
+    if not isinstance(labels, str | os.PathLike):
+        return listed_labels(list(labels)), None
+    if labels == IMAGENET:
+        return imagenet_labels(), IMAGENET
+    file = existing_file(labels, "labels file")
+    return read_labels(file), FileRecord.of(file)
 
 
 def _build(model: object, weights: Path | None, listener: Listener) -> sources.Built:

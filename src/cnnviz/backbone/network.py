@@ -15,7 +15,7 @@ from cnnviz.backbone.survey import survey
 from cnnviz.errors import InputError, first_line
 from cnnviz.imaging.pixels import Size, resize, to_grey
 from cnnviz.results.recipe import ModelRecord
-from cnnviz.units import parse_units
+from cnnviz.units import as_list, parse_units
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,7 +66,7 @@ class Network:
         """Classes given by label or index. Where a label is itself a number, the index wins."""
         count = self.layers.output.units
         indices: list[int] = []
-        for item in classes if isinstance(classes, list | tuple | range) else [classes]:
+        for item in as_list(classes):
             if isinstance(item, str) and not (item.isdecimal() and int(item[:18]) < count):
                 index = self.labels.find(item)
                 if index is None and not re.fullmatch(r"all|[\d\s,-]+", item):

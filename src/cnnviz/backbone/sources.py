@@ -54,13 +54,7 @@ def from_short_name(name: str, weights: Path | None, listener: Listener) -> Buil
             return get_model(name, **options)
 
     module = build()
-    state = {
-        _torchvision_key(key): tensor.flatten(1)
-        if key.startswith("pre_logits.fc") and tensor.ndim == 4
-        else tensor
-        for key, tensor in strip_prefix(state, module).items()
-        if not key.startswith(("aux1.", "aux2."))  # GoogLeNet's side heads serve only training
-    }
+    state = _in_torchvision_form(strip_prefix(state, module))
     classes = _class_count(state, module)
     if classes != 1000:
         module = build(num_classes=classes)
@@ -68,9 +62,16 @@ def from_short_name(name: str, weights: Path | None, listener: Listener) -> Buil
     return Built(module, name, _IMAGENET, path, Labels() if weights else imagenet_labels())
 
 
-def _torchvision_key(key: str) -> str:
-    owner, _, leaf = key.rpartition(".")
-    return f"{_TIMM_VGG_HEAD[owner]}.{leaf}" if owner in _TIMM_VGG_HEAD else key
+def _in_torchvision_form(state: State) -> State:
+    converted = {}
+    for key, tensor in state.items():
+        owner, _, leaf = key.rpartition(".")
+        if owner in _TIMM_VGG_HEAD:
+            key = f"{_TIMM_VGG_HEAD[owner]}.{leaf}"
+            tensor = tensor.flatten(1) if tensor.ndim == 4 else tensor
+        if not key.startswith(("aux1.", "aux2.")):  # GoogLeNet's side heads serve only training
+            converted[key] = tensor
+    return converted
 
 
 def _class_count(state: State, module: nn.Module) -> int:

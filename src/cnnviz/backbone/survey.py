@@ -76,8 +76,8 @@ class _Tracer(Interceptor):
             window = (given.get("stride") or kernel, given.get("padding", 0))
             field = after_window(field, *map(pair, (kernel, *window, given.get("dilation", 1))))
         elif func is F.pad:
-            left, _, top, *_ = (*(args[1] if len(args) > 1 else kwargs["pad"]), 0, 0)
-            field = after_window(field, padding=(top, left))
+            margins = [*(args[1] if len(args) > 1 else kwargs["pad"]), 0, 0]
+            field = after_window(field, padding=(margins[2], margins[0]))
         elif first.sides in (output.shape[2:], output.shape[1:3]):
             sides = first.sides
         else:

@@ -16,7 +16,7 @@ from cnnviz.settings import MAX_BATCH
 
 Item = TypeVar("Item")
 
-_CPU_BUDGET = 600 << 20  # larger batches fall out of the cache and run no faster
+_CPU_BUDGET = 1100 << 20  # larger batches run no faster
 
 
 def largest_batch(bytes_each: int, device: torch.device) -> int:

@@ -33,7 +33,7 @@ from cnnviz.results.picture import Order, Picture
 from cnnviz.results.recipe import Recipe
 from cnnviz.results.result import Result
 from cnnviz.settings import DEFAULT_MODEL, DREAM_SIZE, DreamSettings, Precision
-from cnnviz.units import Units, parse_units
+from cnnviz.units import Units, as_list, parse_units
 
 _RATE = 0.007  # the RMS change of a pixel in one step, at strength 1
 _SOFTNESS = 0.5
@@ -60,7 +60,7 @@ def dream(
 ) -> Result:
     """Dream with one or several layers, some of their `units`, or the class `label`."""
     settings = DreamSettings(
-        layers=(layer,) if isinstance(layer, str) else tuple(layer or ()),
+        layers=tuple(as_list(layer or ())),
         octaves=octaves,
         octave_scale=octave_scale,
         strength=strength,

@@ -24,6 +24,7 @@ from cnnviz.progress import Listener, Note, ignore
 from cnnviz.results.recipe import FileRecord, ModelRecord, parse, read_recipe
 from cnnviz.results.result import Result
 from cnnviz.settings import DreamSettings, FeatureSettings, StyleSettings
+from cnnviz.units import as_list
 
 _SETTINGS = {"visualize": FeatureSettings, "dream": DreamSettings, "stylize": StyleSettings}
 
@@ -56,7 +57,7 @@ def replay(
         or (recipe.job == "dream" and count != 1)
     ):
         raise InputError(f"The recipe in {path} is damaged: parts of it are missing.")
-    finder = _Finder(path.parent, inputs if isinstance(inputs, list | tuple) else [inputs])
+    finder = _Finder(path.parent, as_list(inputs))
     files = finder.find_all(recipe.inputs)
     if device is None and recipe.run.device == "cpu":
         device = "cpu"

@@ -39,6 +39,7 @@ from cnnviz.results.picture import Order, Picture
 from cnnviz.results.recipe import Recipe
 from cnnviz.results.result import Result
 from cnnviz.settings import DEFAULT_MODEL, Precision, StyleSettings
+from cnnviz.units import as_list
 
 _COARSEST = 128
 _COARSE_LENIENCE = 2.5  # a coarse scale is only the next one's start, so it stops sooner
@@ -71,7 +72,7 @@ def stylize(
     settings = StyleSettings(
         content_weight=content_weight,
         tv=tv,
-        style_layers=(style_layers,) if isinstance(style_layers, str) else tuple(style_layers),
+        style_layers=tuple(as_list(style_layers)),
         content_layer=content_layer,
         size=size,
         steps=steps,
@@ -80,8 +81,7 @@ def stylize(
         precision=precision,
     )
     destination = as_output(output)
-    styles = style if isinstance(style, list | tuple) else [style]
-    photos = [Photo.read(source) for source in (content, *styles)]
+    photos = [Photo.read(source) for source in (content, *as_list(style))]
     net = as_network(model, device, listener)
     return run(style_job(net, settings, photos, listener), destination, listener)
 

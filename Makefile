@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS := .venv-peers
+
+.PHONY: demo test lint bench
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -e '.[dev]'
+	touch $@
+
+demo: .venv/installed
+	$(BIN)/cnnviz filter --layer conv4_1 -o demo/filters.png --overwrite
+	$(BIN)/cnnviz dream samples/coffee.jpg -o demo/dream.png --overwrite
+	$(BIN)/cnnviz style samples/cat.jpg samples/style-mosaic.jpg -o demo/style.png --overwrite
+
+test: .venv/installed
+	$(BIN)/pytest
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The peers get an environment of their own, which sees our torch. lucent's pins are stale.
+$(PEERS)/installed: .venv/installed
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet ipython decorator
+	$(PEERS)/bin/python -m pip install --quiet --no-deps torch-lucent==0.1.8 kornia kornia_rs
+	echo $(abspath .venv)/lib/python*/site-packages > "$$(echo $(PEERS)/lib/python*/site-packages)/torch.pth"
+	touch $@
+
+bench: $(PEERS)/installed
+	$(BIN)/python benchmarks/vgg_pass.py
+	$(BIN)/python benchmarks/feature_race.py $(PEERS)/bin/python

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import cnnviz
-from cnnviz.settings import FeatureSettings, Prior
+from cnnviz.settings import OBJECT_STEPS, TEXTURE_STEPS, FeatureSettings, Prior
 from cnnviz_cli.options import ModelOptions, OutputOptions, PrecisionOption, Seed, Size, Units
 from cnnviz_cli.terminal import Terminal
 
+_STEPS = f"{TEXTURE_STEPS} for feature maps, else {OBJECT_STEPS}"
 Layer = Annotated[
     str | None, Option(help="A module path, a paper name such as conv3_1, convN or fcN.")
 ]
@@ -24,7 +25,9 @@ class SynthesisOptions:
     l2: Annotated[float, Option(help="Weight of the L2 penalty.")] = FeatureSettings.l2
     tv: Annotated[float, Option(help="Weight of total variation.")] = FeatureSettings.tv
     size: Size = FeatureSettings.size
-    steps: Annotated[int, Option(help="Steps of ascent.")] = FeatureSettings.steps
+    steps: Annotated[int | None, Option(help="Steps of ascent.", show_default=_STEPS)] = (
+        FeatureSettings.steps
+    )
     seed: Seed = FeatureSettings.seed
     batch: Annotated[int | None, Option(help="Units at once.", show_default="fits memory")] = None
     precision: PrecisionOption = FeatureSettings.precision

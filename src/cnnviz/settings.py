@@ -17,6 +17,8 @@ DEFAULT_MODEL = "vgg16"
 DEFAULT_UNIT_COUNT = 16
 MOST_CLASSES_BY_DEFAULT = 20
 FILTER_SIZE = 128
+TEXTURE_STEPS = 64  # for feature maps
+OBJECT_STEPS = 48  # for fully connected and output neurons
 DREAM_SIZE = 1024
 
 MAX_SIZE = 16_000
@@ -43,7 +45,7 @@ class Settings:
     """What all jobs share."""
 
     size: int | None = None
-    steps: int
+    steps: int | None = None
     seed: int = 0
     precision: Precision = "auto"
 
@@ -58,7 +60,6 @@ class Settings:
 class SynthesisSettings(Settings):
     """Pictures made from noise."""
 
-    steps: int = 48
     prior: Prior = "natural"
     l1: float | None = None
     l2: float = 0.0

@@ -1,5 +1,7 @@
 """Parameterizations: the numbers that ascent moves, and the pictures that they stand for."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
@@ -9,6 +11,15 @@ from cnnviz.imaging.pixels import Size
 # The first column is brightness, the other two are colour.
 _COLOUR_AXES = ((0.26, 0.09, 0.02), (0.27, 0.00, -0.05), (0.27, -0.09, 0.03))
 _USUAL_KURTOSIS = 5  # of a step that is spread over the picture; Gaussian noise has 3
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """How readily each part of a picture changes. Photos vary by `decay` 1 and `chroma` 1."""
+
+    decay: float  # amplitudes fall as f ** -decay
+    flat_below: float  # in cycles across the picture
+    chroma: float  # colour, relative to brightness
 
 
 class Canvas:
@@ -42,16 +53,15 @@ class Pixels(Canvas):
 
 
 class Fourier(Canvas):
-    """Spectra scaled by `f ** -decay`, in decorrelated colour, behind a sigmoid.
+    """Scaled spectra in decorrelated colour, behind a sigmoid."""
 
-    A step then changes the picture in the ways that photos vary. `chroma` scales the colour axes.
-    """
-
-    def __init__(self, noise: Tensor, decay: float = 1.0, chroma: float = 1.0) -> None:
+    def __init__(self, noise: Tensor, spectrum: Spectrum) -> None:
         size = self._size = (noise.shape[2], noise.shape[3])
         frequencies = _frequencies(size).to(noise.device)
-        self._scale = _spectrum(frequencies, decay, lowest=1.5 / max(size))[..., None]
-        self._colours = _colour_axes(noise.shape[1], chroma).to(noise.device)
+        self._scale = _amplitudes(frequencies, spectrum.decay, spectrum.flat_below / max(size))[
+            ..., None
+        ]
+        self._colours = _colour_axes(noise.shape[1], spectrum.chroma).to(noise.device)
         self._rings = (frequencies * max(size) / 2).round().long().flatten()
         self._ring_sizes = self._rings.bincount().clamp_min(1)
         spectra = torch.fft.rfft2(noise, norm="ortho")
@@ -87,7 +97,7 @@ class Retouch(Canvas):
     def __init__(self, start: Tensor, decay: float, chroma: float) -> None:
         self._start = start
         self._size = (start.shape[2], start.shape[3])
-        self._scale = _spectrum(_frequencies(self._size), decay, lowest=1 / 16).to(start.device)
+        self._scale = _amplitudes(_frequencies(self._size), decay, lowest=1 / 16).to(start.device)
         self._colours = _colour_axes(start.shape[1], chroma).to(start.device)
         self.parameters = start.new_zeros(start.shape).requires_grad_()
 
@@ -101,7 +111,7 @@ def _frequencies(size: Size) -> Tensor:
     return torch.hypot(torch.fft.fftfreq(size[0])[:, None], torch.fft.rfftfreq(size[1]))
 
 
-def _spectrum(frequencies: Tensor, decay: float, lowest: float) -> Tensor:
+def _amplitudes(frequencies: Tensor, decay: float, lowest: float) -> Tensor:
     scale = frequencies.clamp_min(lowest) ** -decay
     return scale / scale.square().mean().sqrt()
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cnnviz.attribution import regularizers
 from cnnviz.attribution.ascent import Ascent, Outcome, ascend
-from cnnviz.attribution.canvases import Fourier, Pixels
+from cnnviz.attribution.canvases import Fourier, Pixels, Spectrum
 from cnnviz.attribution.objectives import Objective, View
 from cnnviz.attribution.optimizers import Adam, Proximal
 from cnnviz.attribution.transforms import (
@@ -24,21 +24,38 @@ from cnnviz.backbone.layers import Layer
 from cnnviz.backbone.network import Network
 from cnnviz.backbone.runner import Runner
 from cnnviz.imaging.pixels import Size, fit_size, resize
-from cnnviz.settings import FILTER_SIZE, SynthesisSettings
+from cnnviz.settings import FILTER_SIZE, OBJECT_STEPS, TEXTURE_STEPS, SynthesisSettings
 
 
 @dataclass(frozen=True)
 class _Look:
-    decay: float
-    chroma: float
+    """The `natural` prior's settings. `rate` suits `steps` steps."""
+
+    spectrum: Spectrum
+    steps: int
     rate: float
     shrink: float
     softness: Schedule
+    blur: Schedule  # fading, so that coarse structure settles first
 
 
 # Objects hold together with softer gates and a steeper spectrum than textures want.
-_TEXTURE = _Look(decay=1.0, chroma=1.0, rate=0.3, shrink=0.12, softness=(0.55, 0.2))
-_OBJECT = _Look(decay=1.15, chroma=1.35, rate=0.36, shrink=0.25, softness=(1.3, 0.5))
+_TEXTURE = _Look(
+    Spectrum(decay=1.0, flat_below=2.5, chroma=1.0),
+    TEXTURE_STEPS,
+    rate=0.28,
+    shrink=0.08,
+    softness=(0.4, 0.1),
+    blur=(0.8, 0.55),
+)
+_OBJECT = _Look(
+    Spectrum(decay=1.15, flat_below=1.5, chroma=1.35),
+    OBJECT_STEPS,
+    rate=0.36,
+    shrink=0.25,
+    softness=(1.3, 0.5),
+    blur=(0.9, 0.4),
+)
 
 _PIXEL_RATE = 0.1
 _PIXEL_NOISE = 0.05
@@ -66,13 +83,17 @@ class Synthesizer:
         size: Size,
         *,
         extent: int | None = None,
-        tileable: bool = False,
+        wrap: bool = False,
     ) -> None:
-        """`extent` is how many pixels the objective sees, if fewer than all: jitter follows it."""
+        """`extent` is how many pixels the objective sees, if fewer than all: jitter follows it.
+
+        `wrap` shows the network the picture rolled around its edges.
+        """
         self.net, self.size, self.feed = net, size, net.feed_size(layers, size)
-        self._settings, self._tileable = settings, tileable
+        self._settings, self._wrap = settings, wrap
         self._extent = min(extent or max(self.feed), max(self.feed))
         self._look = _TEXTURE if all(layer.spatial for layer in layers) else _OBJECT
+        self.steps = settings.steps or self._look.steps
         # bfloat16 flips enough gates to turn a gradient noticeably, and two priors promise it true.
         precision = settings.precision if settings.prior == "natural" else "float32"
         self.runner = Runner(net, layers, precision)
@@ -102,8 +123,8 @@ class Synthesizer:
         return (self.net.background + _PIXEL_NOISE * noise).clamp(0, 1)
 
     def trial(self, objective: Objective, keys: Sequence[int]) -> Tensor:
-        """The pictures after a short bare ascent, which shows what the objective can give."""
-        short = replace(self._bare(objective, keys), steps=_TRIAL_STEPS)
+        """The pictures after a short, unhindered ascent, whose soft gates wake silent units."""
+        short = replace(self._bare(objective, keys), steps=_TRIAL_STEPS, softness=_TEXTURE.softness)
         outcome = ascend(self.runner, short, lambda: None)
         if outcome.interrupted:
             raise KeyboardInterrupt
@@ -111,9 +132,7 @@ class Synthesizer:
 
     def _bare(self, objective: Objective, keys: Sequence[int]) -> Ascent:
         canvas = Pixels(self.noise(keys))
-        return Ascent(
-            objective, canvas, Adam(_PIXEL_RATE), self._settings.steps, [Resize(self.feed)]
-        )
+        return Ascent(objective, canvas, Adam(_PIXEL_RATE), self.steps, [Resize(self.feed)])
 
     def _sparse(self, objective: Objective, keys: Sequence[int]) -> Ascent:
         optimizer = Proximal(self.net.background, self._settings.l1)
@@ -123,18 +142,17 @@ class Synthesizer:
         if self._settings.l1:
             objective -= self._settings.l1 * regularizers.l1()
         look, streams = self._look, random_streams(self._settings.seed, keys)
-        canvas = Fourier(0.02 * self._gaussian(streams), look.decay, look.chroma)
-        # A blur that fades lets coarse structure settle first. Small inputs have no room for it.
-        blur = min(1, self._extent / 64)
-        transforms: list[Transform] = [Roll(streams)] if self._tileable else []
+        canvas = Fourier(0.02 * self._gaussian(streams), look.spectrum)
+        room = min(1, self._extent / 64)  # small inputs have little room for blur
+        transforms: list[Transform] = [Roll(streams)] if self._wrap else []
         transforms += [
-            Blur((0.9 * blur, 0.4 * blur)),
-            Warp(streams, self.feed, shift=0.047 * self._extent),
+            Blur((room * look.blur[0], room * look.blur[1])),
+            Warp(streams, self.feed, self.net.background, shift=0.047 * self._extent),
         ]
         # Longer runs take smaller steps, or they would only saturate.
-        rate = look.rate * min(1, SynthesisSettings.steps / self._settings.steps) ** 0.5
+        rate = look.rate * min(1, look.steps / self.steps) ** 0.5
         optimizer = Adam(rate, look.shrink)
-        return Ascent(objective, canvas, optimizer, self._settings.steps, transforms, look.softness)
+        return Ascent(objective, canvas, optimizer, self.steps, transforms, look.softness)
 
     def _gaussian(self, streams: Sequence[torch.Generator]) -> Tensor:
         shape = (self.net.channels, *self.size)

@@ -29,7 +29,7 @@ def maximize(
     batch: int = 1,
     prior: Prior = SynthesisSettings.prior,
     size: int | None = SynthesisSettings.size,
-    steps: int = SynthesisSettings.steps,
+    steps: int | None = SynthesisSettings.steps,
     seed: int = SynthesisSettings.seed,
     precision: Precision = SynthesisSettings.precision,
     device: str | None = None,
@@ -46,7 +46,9 @@ def maximize(
     synthesizer = Synthesizer(net, layers, settings, picture_size(net, layers, size))
     require_memory(batch * pass_memory(net, layers, synthesizer.feed), net.device)
     with reusing_memory():
-        outcome = synthesizer(goal, range(batch), Meter(listener, "maximize", steps).advance)
+        outcome = synthesizer(
+            goal, range(batch), Meter(listener, "maximize", synthesizer.steps).advance
+        )
     images = [to_image(picture) for picture in outcome.pictures]
     saved = torch.cat([to_tensor(image, net.channels) for image in images]).to(net.device)
     scores = synthesizer.measure(goal, saved).expand(batch).tolist()

@@ -57,6 +57,7 @@ class Warp:
 
     streams: Sequence[torch.Generator]
     size: Size
+    background: Tensor  # fills what the picture no longer covers
     shift: float  # in pixels of `size`
     degrees: float = 10.0
     zoom: float = 0.1
@@ -76,7 +77,9 @@ class Warp:
             [*pictures.shape[:2], height, width],
             align_corners=False,
         )
-        return F.grid_sample(pictures, grid, padding_mode="reflection", align_corners=False)
+        return (
+            F.grid_sample(pictures - self.background, grid, align_corners=False) + self.background
+        )
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 
+from PIL import ImageStat
+
 from cnnviz.backbone.layers import Layer
 from cnnviz.backbone.loading import Model, as_network
 from cnnviz.backbone.machine import own_state, pass_memory, require_memory
 from cnnviz.backbone.network import Network
-from cnnviz.errors import InputError
+from cnnviz.errors import InputError, RunError
 from cnnviz.files import slug
 from cnnviz.pipelines.batches import even_slots, fill, largest_batch
 from cnnviz.pipelines.job import AsSaved, Destination, Job, as_output, run
@@ -43,7 +45,7 @@ def visualize(
     l2: float = FeatureSettings.l2,
     tv: float = FeatureSettings.tv,
     size: int | None = FeatureSettings.size,
-    steps: int = FeatureSettings.steps,
+    steps: int | None = FeatureSettings.steps,
     seed: int = FeatureSettings.seed,
     precision: Precision = FeatureSettings.precision,
     batch: int | None = None,
@@ -74,7 +76,17 @@ def visualize(
     net = as_network(model, device, listener)
     if classes is not None:
         units = net.class_indices(classes)
-    return run(feature_job(net, settings, units, listener, batch), destination, listener)
+    result = run(feature_job(net, settings, units, listener, batch), destination, listener)
+    if all(map(_erased, result.pictures)):
+        raise RunError(
+            "The units respond, but their pictures came out flat. "
+            "Lower the penalties, or use the prior natural."
+        )
+    return result
+
+
+def _erased(picture: Picture) -> bool:
+    return "stalled" in picture.figures and max(ImageStat.Stat(picture.image).stddev) < 1
 
 
 def feature_job(
@@ -87,11 +99,11 @@ def feature_job(
 ) -> Job:
     layer = _layer(net, settings)
     chosen = _units(layer, settings.kind, units)
-    settings = replace(settings, layer=layer.name)
     listener(Note(f"Layer: {net.layers.describe(layer)}"))
     if settings.kind == "filter" and layer is next(iter(net.layers)) and layer.role == "conv":
         listener(Note("This layer is linear, so flat colours excite its mean most. Try `neuron`."))
     painter = Painter(net, layer, settings)
+    settings = replace(settings, layer=layer.name, steps=painter.steps)
     listener(Note("Size: {1}x{0}".format(*painter.cropped_size)))
     bytes_each = pass_memory(net, [layer], painter.largest_size)
     require_memory(bytes_each * max([batch or 1, *(size for _, size in slots)]), net.device)
@@ -101,7 +113,7 @@ def feature_job(
         slot_of = dict(zip(chosen, slots, strict=False))
         places = [slot_of[o.recipe.units[0]] for o in orders] if slots else None
         batches = fill(orders, places or even_slots(len(orders), largest))
-        meter = Meter(listener, settings.kind, settings.steps * sum(map(len, batches)))
+        meter = Meter(listener, settings.kind, painter.steps * sum(map(len, batches)))
         for group in batches:
             pictures = painter.paint(group, as_saved, meter)
             yield from pictures

@@ -1,5 +1,6 @@
 """Painting one batch of units, and measuring the pictures as they will be saved."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -24,19 +25,23 @@ from cnnviz.settings import FeatureSettings
 class Painter:
     def __init__(self, net: Network, layer: Layer, settings: FeatureSettings) -> None:
         self._net, self._layer, self._settings = net, layer, settings
+        self._is_class = settings.kind == "class"
         self._centred = settings.kind == "neuron" and layer.spatial
         self._field = layer.field if self._centred else None
         self.size = picture_size(net, [layer], settings.size)
         if self._centred and settings.size is None:
             self.size = self._room_for_field()
-
-    @cached_property
-    def _synthesizer(self) -> Synthesizer:
-        extent = max(span.size for span in self._field) if self._field else None
-        tileable = self._settings.kind == "filter" and self._layer.spatial
-        return Synthesizer(
-            self._net, [self._layer], self._settings, self.size, extent=extent, tileable=tileable
+        reach = max(span.size for span in layer.field) if layer.field else math.inf
+        self._synthesizer = Synthesizer(
+            net,
+            [layer],
+            settings,
+            self.size,
+            extent=int(reach) if self._field else None,
+            # Filters with small fields would otherwise draw a frame against the zero padding.
+            wrap=settings.kind == "filter" and 8 * reach <= min(self.size),
         )
+        self.steps = self._synthesizer.steps
 
     @property
     def largest_size(self) -> Size:
@@ -56,7 +61,7 @@ class Painter:
         outcome = self._synthesizer(objective, units, lambda: meter.advance(len(units)))
         images = [to_image(picture[(..., *self._crop)]) for picture in outcome.pictures]
         saved = self._uncrop([as_saved(image) for image in images])
-        figures = self._figures(objective, units, saved, judge=not outcome.interrupted)
+        figures = self._figures(objective, units, saved, finished=not outcome.interrupted)
         run = self._synthesizer.runner.record()
         return [
             Picture(
@@ -74,35 +79,41 @@ class Painter:
         ]
 
     def _figures(
-        self, objective: Objective, units: list[int], saved: Tensor, judge: bool
+        self, objective: Objective, units: list[int], saved: Tensor, finished: bool
     ) -> list[Figures]:
-        synthesizer = self._synthesizer
-        view = synthesizer.view(saved)
+        view = self._synthesizer.view(saved)
         activations = objective(view)
         if not activations.isfinite().all():
             raise RunError(f"{self._layer.name} gives NaN or infinity. Check the weights.")
-        dead = blank = torch.zeros(len(units), dtype=torch.bool)
-        if judge:
-            noise = synthesizer.measure(objective, synthesizer.noise(units))
-            enough = noise + 1e-5 * noise.abs()
-            if (stalled := activations <= enough).any():
-                # The prior or a penalty may be at fault, and not the unit.
-                dead = stalled & (
-                    synthesizer.measure(objective, synthesizer.trial(objective, units)) <= enough
-                )
-                blank = stalled & ~dead
-        figures = []
-        for position, unit in enumerate(units):
-            found: Figures = {"layer": self._layer.name, "unit": unit}
-            if self._settings.kind == "class":
-                logits = view[self._layer.name][position].reshape(self._layer.units, -1).mean(1)
-                confidences = logits.softmax(0) if len(logits) > 1 else logits.sigmoid()
-                label = self._net.labels.name(unit)
-                found |= {"label": label} if label else {}
-                found["confidence"] = float(confidences[unit])
-            found |= {"activation": float(activations[position]), "dead": bool(dead[position])}
-            figures.append(found | ({"blank": True} if blank[position] else {}))
-        return figures
+        verdicts = self._verdicts(objective, units, activations) if finished else None
+        return [
+            {"layer": self._layer.name, "unit": unit}
+            | (self._as_class(unit, view[self._layer.name][i]) if self._is_class else {})
+            | {"activation": float(activations[i]), "dead": False}
+            | (verdicts[i] if verdicts else {})
+            for i, unit in enumerate(units)
+        ]
+
+    def _as_class(self, unit: int, output: Tensor) -> Figures:
+        logits = output.reshape(len(output), -1).mean(1)
+        confidences = logits.softmax(0) if len(logits) > 1 else logits.sigmoid()
+        label = self._net.labels.name(unit)
+        return ({"label": label} if label else {}) | {"confidence": float(confidences[unit])}
+
+    def _verdicts(
+        self, objective: Objective, units: list[int], activations: Tensor
+    ) -> list[Figures]:
+        """Where a picture does not beat noise, tell a dead unit from a prior that held it back."""
+        synthesizer = self._synthesizer
+        noise = synthesizer.measure(objective, synthesizer.noise(units))
+        enough = noise + 1e-5 * noise.abs()
+        behind = (activations <= enough).tolist()
+        if not any(behind):
+            return []
+        dead = synthesizer.measure(objective, synthesizer.trial(objective, units)) <= enough
+        return [
+            {"dead" if dead[i] else "stalled": True} if behind[i] else {} for i in range(len(units))
+        ]
 
     def _room_for_field(self) -> Size:
         """The smallest canvas that holds the centre neuron's field with a margin."""

@@ -38,7 +38,7 @@ class Picture:
             name = f"{figures['unit']} {figures['label']}"
         elif "unit" in figures:
             name = f"unit {figures['unit']}"
-        details = [flag for flag in ("dead", "blank", "unfinished") if figures.get(flag)]
+        details = [flag for flag in ("dead", "stalled", "unfinished") if figures.get(flag)]
         details += [
             f"{key} {figures[key]:.4g}" for key in ("activation", "score") if key in figures
         ]

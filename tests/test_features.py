@@ -1,5 +1,6 @@
 import contextlib
 import copy
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ import models
 from cnnviz import InputError
 from cnnviz.imaging.pixels import to_tensor
 from cnnviz.progress import Progress
+from cnnviz.results.recipe import read_recipe
 
 PRIORS = ["none", "l1", "natural"]
 
@@ -32,10 +34,10 @@ def test_a_negative_activation_is_not_dead():
 
 
 def test_a_penalty_that_erases_the_picture_does_not_make_the_unit_dead():
-    alive, dead = cnnviz.visualize(models.Edges(), "relu", [0, 2], prior="l1", l1=1000).figures
-    assert (alive["stalled"], alive["dead"], dead["dead"]) == (True, False, True)
     with pytest.raises(cnnviz.RunError, match="flat"):
-        cnnviz.visualize(models.Edges(), "relu", 0, prior="l1", l1=1000)
+        cnnviz.visualize(models.Edges(), "relu", [0, 2], prior="l1", l1=1000, output="out")
+    alive, dead = (read_recipe(Path(f"out/relu-filter-{unit}.png")).figures for unit in (0, 2))
+    assert (alive["stalled"], alive["dead"], dead["dead"]) == (True, False, True)
 
 
 @pytest.mark.parametrize("prior", PRIORS)
@@ -112,6 +114,8 @@ def test_the_users_module_and_random_state_are_left_alone(mode, fail):
 
     module = models.Small()
     module.dropout.eval()
+    module.register_buffer("calls", torch.zeros(()))
+    module.forward = lambda x: models.Small.forward(module, x + 0 * module.calls.add_(1))
     before, random_state = copy.deepcopy(module), torch.get_rng_state()
     weights = list(module.parameters())
     with mode(), pytest.raises(ZeroDivisionError) if fail else contextlib.nullcontext():

@@ -72,6 +72,7 @@ def test_receptive_fields_are_the_gradients_support(pretrained, model, name):
         lambda y: y.softmax(1),
         lambda y: F.log_softmax(y, dim=1),
         lambda y: torch.sigmoid(y).squeeze(),
+        lambda y: torch.log(y.softmax(1).float() + 1e-9),
         lambda y: (y, None),
         lambda y: {"extra": y[:, :2] * 2, "logits": y},
     ],
@@ -88,6 +89,33 @@ def test_units_of_a_channels_last_layer_are_found():
     assert net.layers["stages.0.blocks.0.mlp.fc1"].shape == (160, 16, 16)
     net = cnnviz.load(timm.create_model("convnext_tiny", depths=(1, 1, 1, 1)))
     assert net.layers["stages.0.blocks.0.mlp.act"].shape == (384, 56, 56)
+
+
+def test_a_map_as_wide_as_an_earlier_unit_count_keeps_its_axes():
+    module = nn.Sequential(nn.Conv2d(3, 32, 3, 2, 1), nn.ConvTranspose2d(32, 5, 4, 2, 1), nn.ReLU())
+    assert cnnviz.load(module, input_shape=(3, 32, 32)).layers.output.shape == (5, 32, 32)
+    net = cnnviz.load(timm.create_model("densenet121"), input_shape=(3, 256, 256))
+    assert not any(layer.units_last for layer in net.layers)
+
+
+def test_layers_inside_attention_windows_are_left_out():
+    module = timm.create_model("swin_tiny_patch4_window7_224", depths=(1, 1, 1, 1))
+    assert cnnviz.load(module).layers["fc1"].name == "layers.0.blocks.0.mlp.fc1"
+
+
+def test_a_guessed_shape_that_only_happens_to_run_is_refused():
+    class Flat(nn.Linear):
+        def forward(self, x):
+            return super().forward(x.view(-1, 784))
+
+    with pytest.raises(InputError, match="--input-shape"):
+        cnnviz.load(Flat(784, 10))
+
+
+def test_a_single_logit_beside_its_features():
+    module = models.Wrapped(lambda y: (y.sum(1).sigmoid(), y)).eval()
+    result = cnnviz.visualize(module, kind="class", steps=2)
+    assert result.figures[0]["confidence"] == pytest.approx(module(result.tensor)[0].item())
 
 
 def test_units_survive_any_spelling():

@@ -67,6 +67,8 @@ def prefixed(state, prefix):
         lambda state: state,
         lambda state: prefixed(state, "module._orig_mod."),
         lambda state: {"state_dict": prefixed(state, "model."), "epoch": 3},
+        lambda state: {"state_dict": prefixed(state, "net.") | {"loss.weight": torch.ones(4)}},
+        lambda state: {"params": state, "torch": torch.__version__, "curve": np.zeros(3)},
         lambda state: {"model": state, "args": argparse.Namespace(x=Path()), "best": np.float32(1)},
     ],
 )
@@ -150,6 +152,13 @@ def test_label_files(name, text):
     Path(name).write_bytes(text.encode())
     labels = cnnviz.load(models.Small(), labels=name).labels
     assert [labels.name(index) for index in range(4)] == ["a", "b c", "é", "d"]
+
+
+def test_labels_that_are_numbers_are_never_guessed():
+    net = cnnviz.load(models.Small(), labels={0: "1", 1: "2", 2: "3", 3: "4"})
+    assert net.class_indices(["label:1", "index:1", 2, "4"]) == [0, 1, 2, 3]
+    with pytest.raises(InputError, match="label:1 or index:1"):
+        net.class_indices("1")
 
 
 def test_the_label_count_must_fit():

@@ -11,6 +11,7 @@ from PIL import Image, PngImagePlugin
 import cnnviz
 import models
 from cnnviz import InputError
+from cnnviz.attribution import maximize
 from cnnviz.progress import Progress
 from cnnviz.results.recipe import read_recipe
 
@@ -66,9 +67,22 @@ def test_nothing_is_replaced_unasked(small, cat):
             result.save(target)
     with pytest.raises(InputError, match="also an input"):
         cnnviz.dream("mine.png", small, output=cnnviz.Output("mine.png", overwrite=True))
+    with pytest.raises(InputError, match="also an input"):
+        cnnviz.dream("mine.png", small, size=32).save("mine.png", overwrite=True)
     assert Path("mine.png").read_bytes() == Path("out/sheet.png").read_bytes() == cat.read_bytes()
     names = [paint(small, output=cnnviz.Output()).path.name for _ in range(2)]
     assert names == ["Small-features.4-filter.png", "Small-features.4-filter-2.png"]
+
+
+def test_another_objective_or_an_edited_model_is_another_picture():
+    net = cnnviz.load("resnet18")
+    maximize(net, lambda view: view["conv2"].mean(), size=16, steps=2).save("own")
+    with pytest.raises(InputError, match="exists"):
+        maximize(net, lambda view: -view["conv2"].mean(), size=16, steps=2).save("own")
+    paint(net, 0, size=16, output="out")
+    net.module.conv1.weight[:8] = 0
+    with pytest.raises(InputError, match="exists"):
+        paint(net, 0, size=16, output="out")
 
 
 def test_an_interrupted_picture_is_saved_and_not_skipped_later(small):

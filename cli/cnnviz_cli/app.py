@@ -1,6 +1,8 @@
 """The table of commands."""
 
 import gc
+import io
+import sys
 from collections.abc import Callable
 from typing import Annotated
 
@@ -51,6 +53,8 @@ def main() -> None:
     # Importing torch makes a million objects that live to the end. Scanning them for cycles,
     # during the import and again at exit, would take about a second.
     gc.set_threshold(200_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # labels may not fit the locale
     try:
         app(prog_name="cnnviz")
     finally:

@@ -1,12 +1,20 @@
 """`filter`, `neuron` and `class`."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import cnnviz
-from cnnviz.settings import OBJECT_STEPS, TEXTURE_STEPS, FeatureSettings, Prior
+from cnnviz.settings import (
+    DEFAULT_UNIT_COUNT,
+    OBJECT_STEPS,
+    TEXTURE_STEPS,
+    FeatureSettings,
+    Prior,
+    UnitKind,
+)
 from cnnviz_cli.options import ModelOptions, OutputOptions, PrecisionOption, Seed, Size, Units
 from cnnviz_cli.terminal import Terminal
 
@@ -33,28 +41,25 @@ class SynthesisOptions:
     precision: PrecisionOption = FeatureSettings.precision
 
 
-def filters(
-    how: SynthesisOptions,
-    model: ModelOptions,
-    out: OutputOptions,
-    terminal: Terminal,
-    layer: Layer = None,
-    units: Units = None,
-) -> None:
-    """The picture that most excites each convolution filter (the first 16 by default)."""
-    _visualize(how, model, out, terminal, kind="filter", layer=layer, units=units)
+def _units_command(kind: UnitKind, summary: str) -> Callable[..., None]:
+    def command(
+        how: SynthesisOptions,
+        model: ModelOptions,
+        out: OutputOptions,
+        terminal: Terminal,
+        layer: Layer = None,
+        units: Units = None,
+    ) -> None:
+        _visualize(how, model, out, terminal, kind=kind, layer=layer, units=units)
+
+    command.__doc__ = f"{summary} The first {DEFAULT_UNIT_COUNT} units by default."
+    return command
 
 
-def neurons(
-    how: SynthesisOptions,
-    model: ModelOptions,
-    out: OutputOptions,
-    terminal: Terminal,
-    layer: Layer = None,
-    units: Units = None,
-) -> None:
-    """The same for fully connected neurons, or for the centre neuron of a convolution."""
-    _visualize(how, model, out, terminal, kind="neuron", layer=layer, units=units)
+filters = _units_command("filter", "The picture that most excites each convolution filter.")
+neurons = _units_command(
+    "neuron", "The picture that most excites each fully connected neuron, or a filter's centre."
+)
 
 
 def classes(
@@ -69,7 +74,7 @@ def classes(
         ),
     ] = None,
 ) -> None:
-    """The same for output neurons."""
+    """The picture that most excites each class's output neuron."""
     _visualize(how, model, out, terminal, kind="class", classes=names or None)
 
 

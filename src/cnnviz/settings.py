@@ -3,7 +3,7 @@
 `None` means that the value follows the model or the photo. This module imports no torch.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Literal, get_args
 
@@ -50,6 +50,9 @@ class Settings:
     precision: Precision = "auto"
 
     def __post_init__(self) -> None:
+        for field in fields(self):
+            if getattr(self, field.name) is None and field.default is not None:
+                raise InputError(f"{field.name} can't be None. Its default is {field.default!r}.")
         check_number("size", self.size, 1, MAX_SIZE, whole=True)
         check_number("steps", self.steps, 1, MAX_STEPS, whole=True)
         check_number("seed", self.seed, 0, 2**32 - 1, whole=True)

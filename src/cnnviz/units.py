@@ -7,7 +7,7 @@ from typing import Any
 
 from cnnviz.errors import InputError
 
-Units = int | str | Iterable[int]
+Units = int | str | Iterable[int | str]
 
 
 def parse_units(units: Units, count: int, layer: str) -> list[int]:

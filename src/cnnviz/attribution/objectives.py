@@ -58,8 +58,8 @@ class Objective:
     def __neg__(self) -> "Objective":
         return self * -1
 
-    def __sub__(self, other: Score) -> "Objective":
-        return self + -as_objective(other)
+    def __sub__(self, other: "Score | float") -> "Objective":
+        return self + -(as_objective(other) if callable(other) else other)
 
     def __rsub__(self, other: "Score | float") -> "Objective":
         return -self + other

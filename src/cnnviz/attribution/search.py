@@ -1,5 +1,6 @@
 """`maximize`: pictures for an objective of the user's own."""
 
+import hashlib
 from dataclasses import asdict, dataclass, replace
 
 import torch
@@ -52,10 +53,12 @@ def maximize(
     images = [to_image(picture) for picture in outcome.pictures]
     saved = torch.cat([to_tensor(image, net.channels) for image in images]).to(net.device)
     scores = synthesizer.measure(goal, saved).expand(batch).tolist()
+    # Code has no identity that a recipe could hold, so the pixels tell two objectives apart.
+    pixels = hashlib.sha256(b"".join(image.tobytes() for image in images)).hexdigest()
     recipe = Recipe(
         job="maximize",
         model=net.record,
-        settings=asdict(settings) | {"objective": goal.name, "batch": batch},
+        settings=asdict(settings) | {"objective": goal.name, "batch": batch, "pixels": pixels},
         unfinished=outcome.interrupted,
         run=synthesizer.runner.record(),
     )

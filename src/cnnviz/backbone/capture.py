@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import disable_saved_tensors_hooks
 
 from cnnviz.backbone.calls import SQUASHERS, Function, Interceptor, tensors_in
 from cnnviz.backbone.layers import Layer
@@ -26,12 +27,15 @@ class Frozen:
     def __init__(self, module: nn.Module, device: torch.device) -> None:
         self.module = module
         self._training = [m for m in module.modules() if m.training]
+        # A module that is still in use may update its buffers as it runs, so it gets copies.
+        in_use = bool(self._training) or any(w.requires_grad for w in module.parameters())
         self._stand_ins: dict[str, Tensor] = {}
         self.weight_ids: set[int] = set()
         for name, tensor in chain(module.named_parameters(), module.named_buffers()):
             dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
-            if tensor.requires_grad or tensor.dtype != dtype or tensor.device != device:
-                tensor = self._stand_ins[name] = tensor.detach().to(device, dtype)
+            copy = in_use and not isinstance(tensor, nn.Parameter)
+            if copy or tensor.requires_grad or tensor.dtype != dtype or tensor.device != device:
+                tensor = self._stand_ins[name] = tensor.detach().to(device, dtype, copy=copy)
             self.weight_ids.add(id(tensor))
 
     def __call__(
@@ -41,6 +45,8 @@ class Frozen:
         interceptors: Iterable[Interceptor] = (),
     ) -> Any:
         with ExitStack() as undo:
+            # Checkpointing would run the module again during the backward pass, outside this call.
+            undo.enter_context(disable_saved_tensors_hooks("Turn gradient checkpointing off"))
             for module in self._training:
                 undo.callback(setattr, module, "training", True)
                 module.training = False

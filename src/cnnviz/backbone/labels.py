@@ -1,9 +1,11 @@
 """The names of a model's classes."""
 
 import json
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from cnnviz.errors import InputError, did_you_mean, first_line
 
@@ -26,7 +28,22 @@ class Labels:
     def name(self, index: int) -> str | None:
         return self._names[index][0] if self._names else None
 
-    def find(self, label: str) -> int | None:
+    def resolve(self, text: str) -> int | str:
+        """A label as its index. Indices, such as `7` or `0-9`, come back as they are."""
+        if text.startswith("index:"):
+            return text.removeprefix("index:")
+        label = text.removeprefix("label:")
+        index = self._find(label)
+        if index is None and not re.fullmatch(r"all|[\d\s,-]+", text):
+            raise self._unknown(label)
+        if index is not None and text in map(str, range(len(self))) and text != str(index):
+            raise InputError(
+                f"{text} is the label of class {index}, and also an index. "
+                f"Write label:{text} or index:{text}."
+            )
+        return text if index is None else index
+
+    def _find(self, label: str) -> int | None:
         """The class of this name or, failing that, of this synonym."""
         for considered in (slice(1), slice(None)):
             found = [
@@ -41,7 +58,7 @@ class Labels:
                 return found[0]
         return None
 
-    def unknown(self, label: str) -> InputError:
+    def _unknown(self, label: str) -> InputError:
         if not self._names:
             return InputError(
                 f"The model has no labels, so {label!r} means nothing to it. "
@@ -66,8 +83,18 @@ def imagenet_labels() -> Labels:
     return Labels(read)
 
 
-def listed_labels(names: Sequence[str]) -> Labels:
-    return Labels(lambda: [[str(name)] for name in names])
+def listed_labels(labels: Iterable[Any]) -> Labels:
+    """A list, or a mapping from indices to labels or from labels to indices."""
+    if isinstance(labels, Mapping):
+        inverted = all(isinstance(value, int) for value in labels.values())
+        pairs = ((v, k) if inverted else (k, v) for k, v in labels.items())
+        by_index = {str(index): name for index, name in pairs}
+        if by_index.keys() != set(map(str, range(len(labels)))):
+            raise InputError("A mapping of labels needs each of the indices 0, 1, 2, ... once.")
+        labels = [by_index[str(index)] for index in range(len(labels))]
+    # Keras's imagenet_class_index.json pairs each label with an id.
+    names = [[str(name[-1] if isinstance(name, list) and name else name)] for name in labels]
+    return Labels(lambda: names)
 
 
 def read_labels(path: Path) -> Labels:
@@ -75,25 +102,12 @@ def read_labels(path: Path) -> Labels:
     try:
         text = path.read_text(encoding="utf-8-sig")
         if path.suffix.lower() == ".json":
-            return listed_labels(_from_json(json.loads(text)))
+            return listed_labels(json.loads(text))
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except (ValueError, TypeError, KeyError) as error:
-        raise InputError(
-            f"{path} is not a JSON list of labels or a mapping between labels and the indices "
-            f"0, 1, 2, ...: {first_line(error)}."
-        ) from error
+    except (ValueError, TypeError) as error:
+        raise InputError(f"Can't read the labels in {path}: {first_line(error)}.") from error
     names = [line.strip() for line in text.splitlines() if line.strip()]
     if not names:
         raise InputError(f"{path} is empty. Write one label a line.")
     return listed_labels(names)
-
-
-def _from_json(data: object) -> list[str]:
-    if isinstance(data, dict):
-        if all(isinstance(value, int) for value in data.values()):
-            data = {str(index): name for name, index in data.items()}
-        data = [data[str(index)] for index in range(len(data))]
-    if not isinstance(data, list) or not data:
-        raise ValueError("no labels found")
-    return [name[-1] if isinstance(name, list) and name else name for name in data]

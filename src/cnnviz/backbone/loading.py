@@ -15,7 +15,11 @@ from cnnviz.backbone.catalog import SHORT_NAMES
 from cnnviz.backbone.labels import Labels, imagenet_labels, listed_labels, read_labels
 from cnnviz.backbone.machine import choose_device, own_state
 from cnnviz.backbone.network import Network
-from cnnviz.backbone.weights import file_digest, fit_weights, module_digest, read_weights
+from cnnviz.backbone.weights import (
+    count_edits,
+    file_digest,
+    module_digest,
+)
 from cnnviz.errors import InputError
 from cnnviz.files import PathLike, existing_file
 from cnnviz.progress import Listener, Note, ignore
@@ -60,11 +64,13 @@ def load(
     known = built.config if len(built.config.get("mean", ())) == channels else {}
     if mean is None and std is None and not known:
         listener(Note("Feeding pixels in [0, 1]; --mean and --std normalize them."))
+    custom = not isinstance(model, str) or ":" in model
+    source = FileRecord(built.weights.name, file_digest(built.weights)) if built.weights else None
     record = ModelRecord(
         name=built.name,
-        custom=not isinstance(model, str) or ":" in model,
-        sha256=file_digest(built.weights) if built.weights else module_digest(built.module),
-        weights=weights_file.name if weights_file else None,
+        custom=custom,
+        sha256=source.sha256 if source and not custom else module_digest(built.module),
+        weights=source if weights_file else None,
         labels=labels_record,
         input_shape=(channels, height, width),
         mean=_per_channel("mean", known.get("mean", 0) if mean is None else mean, channels),
@@ -77,6 +83,7 @@ def load(
         record,
         built.labels if given_labels is None else given_labels,
         target,
+        count_edits(built.module),
     )
     classes = net.layers.output.units
     if given_labels is not None and len(given_labels) != classes:
@@ -93,17 +100,17 @@ def as_network(model: Model, device: str | None, listener: Listener) -> Network:
         return load(model, device=device, listener=listener)
     if device is not None and choose_device(device) != model.device:
         model = replace(model, device=choose_device(device))
-    if model.record.custom and model.record.weights is None:
-        # The user's module may have trained on since `load`.
-        digest = module_digest(model.module)
-        if digest != model.record.sha256:
-            model = replace(model, record=replace(model.record, sha256=digest))
+    # The module may have been trained or edited since `load`.
+    if model.record.custom or model.edits != count_edits(model.module):
+        record = replace(model.record, custom=True, sha256=module_digest(model.module))
+        if record != model.record:
+            model = replace(model, record=record)
     return model
 
 
 def _labels(labels: PathLike | Sequence[str]) -> tuple[Labels, FileRecord | str | None]:
     if not isinstance(labels, str | os.PathLike):
-        return listed_labels(list(labels)), None
+        return listed_labels(labels), None
     if labels == IMAGENET:
         return imagenet_labels(), IMAGENET
     file = existing_file(labels, "labels file")
@@ -112,10 +119,8 @@ def _labels(labels: PathLike | Sequence[str]) -> tuple[Labels, FileRecord | str 
 
 def _build(model: object, weights: Path | None, listener: Listener) -> sources.Built:
     if isinstance(model, nn.Module):
-        if weights:
-            model = copy.deepcopy(model)
-            fit_weights(model, read_weights(weights), weights.name)
-        return sources.from_module(model, type(model).__name__, weights)
+        module = copy.deepcopy(model) if weights else model
+        return sources.from_module(module, type(model).__name__, weights)
     if not isinstance(model, str | os.PathLike):
         raise InputError(f"A model is a name or a torch.nn.Module, not a {type(model).__name__}.")
     name = str(model)

@@ -1,6 +1,5 @@
 """A module, together with what it expects of its input and what its outputs mean."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,6 +25,7 @@ class Network:
     record: ModelRecord
     labels: Labels
     device: torch.device
+    edits: int  # `count_edits` when it was loaded
 
     def __repr__(self) -> str:
         return f"Network({self.name!r}, input_shape={self.record.input_shape})"
@@ -59,21 +59,14 @@ class Network:
             shape = ",".join(map(str, self.record.input_shape))
             raise InputError(
                 f"{self.name} does not run on an input of shape {shape}: {first_line(error)}. "
-                "Give the shape that it takes with --input-shape C,H,W."
+                "If it takes another shape, give that with --input-shape C,H,W."
             ) from error
 
     def class_indices(self, classes: str | int | Iterable[str | int]) -> list[int]:
-        """Classes given by label or index. Where a label is itself a number, the index wins."""
+        """Classes given by label or index."""
         count = self.layers.output.units
-        indices: list[int] = []
-        for item in as_list(classes):
-            if isinstance(item, str) and not (item.isdecimal() and int(item[:18]) < count):
-                index = self.labels.find(item)
-                if index is None and not re.fullmatch(r"all|[\d\s,-]+", item):
-                    raise self.labels.unknown(item)
-                item = item if index is None else index
-            indices += parse_units(item, count, "The output layer")
-        return list(dict.fromkeys(indices))
+        named = [self.labels.resolve(c) if isinstance(c, str) else c for c in as_list(classes)]
+        return parse_units(named, count, "The output layer") if named else []
 
     def normalize(self, pictures: Tensor) -> Tensor:
         if self.channels == 1 and pictures.shape[1] == 3:

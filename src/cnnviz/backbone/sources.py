@@ -130,8 +130,6 @@ def from_code(spec: str, weights: Path | None) -> Built:
         ) from error
     if not isinstance(module, nn.Module):
         raise InputError(f"{spec} gave a {type(module).__name__}, not a torch.nn.Module.")
-    if weights:
-        fit_weights(module, read_weights(weights), weights.name)
     return from_module(module, f"{file.name}:{attribute}" if file else spec, weights)
 
 
@@ -141,6 +139,8 @@ def from_module(module: nn.Module, name: str, weights: Path | None = None) -> Bu
         module = module.module
     if isinstance(module, torch.jit.ScriptModule):
         raise InputError("TorchScript modules hide their layers. Pass the plain nn.Module.")
+    if weights:
+        fit_weights(module, read_weights(weights), weights.name)
     config = dict(getattr(module, "pretrained_cfg", {}))
     if hasattr(module, "input_shape"):
         config["input_size"] = module.input_shape

@@ -2,96 +2,24 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from cnnviz.backbone.calls import SQUASHERS, Function, Interceptor, conv_arguments, pair, tensors_in
+from cnnviz.backbone.calls import tensors_in
 from cnnviz.backbone.capture import Frozen
 from cnnviz.backbone.layers import OUTPUT, Layer, Layers, Role
-from cnnviz.backbone.receptive import Field, Span, after_window, union
+from cnnviz.backbone.tracing import Origin, Tracer
 from cnnviz.errors import InputError
-
-_POOLS = {F.max_pool2d, torch.max_pool2d, F.max_pool2d_with_indices, F.avg_pool2d}
-_MIX_POSITIONS = {F.group_norm, F.instance_norm, torch.roll, torch.flip, Tensor.roll, Tensor.flip}
-_RESHAPES = {Tensor.view, Tensor.reshape, Tensor.squeeze, Tensor.flatten, torch.flatten}
-_LARGE_MATRIX = 8_000_000
-
-
-@dataclass(frozen=True)
-class _Origin:
-    """What is known of a tensor that depends on the picture."""
-
-    order: int
-    field: Field | None
-    sides: tuple[int, ...]
-    units: int
-    squashed: bool = False
-
-
-class _Tracer(Interceptor):
-    def __init__(self, picture: Tensor) -> None:
-        super().__init__()
-        self.origins = {picture: _Origin(0, (Span(), Span()), picture.shape[2:], picture.shape[1])}
-
-    def intercept(self, func: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        inputs = tensors_in((args, kwargs))
-        if func is F.linear and inputs[1].numel() > _LARGE_MATRIX:
-            # Only the shape matters, and VGG's 400 MB head then stays unread on disk.
-            result = inputs[0].new_zeros(*inputs[0].shape[:-1], len(inputs[1]))
-        else:
-            result = func(*args, **kwargs)
-        if sources := [self.origins[x] for x in inputs if x in self.origins]:
-            for output in tensors_in(result):
-                self.origins[output] = self._follow(func, args, kwargs, sources, output)
-        return result
-
-    def _follow(
-        self,
-        func: Function,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        sources: list[_Origin],
-        output: Tensor,
-    ) -> _Origin:
-        first = sources[0]
-        fields = [source.field for source in sources if source.field]
-        field = union(fields) if len(fields) == len(sources) else None
-        sides: tuple[int, ...] = output.shape[2:]
-        if field is None or func in _MIX_POSITIONS or output.ndim != 4:
-            field = None
-        elif func is F.conv2d:
-            _, weight, _, g = conv_arguments(*args, **kwargs)
-            field = after_window(field, weight.shape[2:], g.stride, g.padding, g.dilation)
-        elif func in _POOLS:
-            names = ["input", "kernel_size", "stride", "padding"]
-            names += [] if func is F.avg_pool2d else ["dilation"]
-            given = dict(zip(names, args, strict=False)) | kwargs
-            kernel = given["kernel_size"]
-            window = (given.get("stride") or kernel, given.get("padding", 0))
-            field = after_window(field, *map(pair, (kernel, *window, given.get("dilation", 1))))
-        elif func is F.pad:
-            margins = [*(args[1] if len(args) > 1 else kwargs["pad"]), 0, 0]
-            field = after_window(field, padding=(margins[2], margins[0]))
-        elif first.sides in (output.shape[2:], output.shape[1:3]):
-            sides = first.sides
-        else:
-            field = None
-        units = first.units
-        if func in (F.conv1d, F.conv2d, F.linear):
-            units = output.shape[-1 if func is F.linear else 1]
-        squashed = func in SQUASHERS or (first.squashed and func in _RESHAPES)
-        return _Origin(max(source.order for source in sources) + 1, field, sides, units, squashed)
 
 
 def survey(frozen: Frozen, picture: Tensor) -> Layers:
     """`picture` is one normalized input, (1, C, H, W)."""
-    tracer = _Tracer(picture)
+    tracer = Tracer(picture)
     layers: list[Layer] = []
     calls = Counter[str]()
 
@@ -108,8 +36,12 @@ def survey(frozen: Frozen, picture: Tensor) -> Layers:
             return
         leaf = min(origins) if path else _scores_among(output, origins)
         origin, shape = origins[leaf], tuple(tensors[leaf].shape)
+        if len(shape) > 1 and shape[0] != 1:  # its first axis is windows or tokens, not pictures
+            if path:
+                return
+            raise ValueError(f"one picture gives {shape[0]} rows of output")
+        units_last = len(shape) > 2 and origin.unit_axis == len(shape) - 1
         shape = shape[1:] if len(shape) > 1 else (tensors[leaf].numel(),)
-        units_last = isinstance(module, nn.Linear) or shape[0] != origin.units == shape[-1]
         layers.append(
             Layer(
                 name=path,
@@ -126,7 +58,11 @@ def survey(frozen: Frozen, picture: Tensor) -> Layers:
             )
         )
 
-    hooks = [(module, partial(record, path)) for path, module in frozen.module.named_modules()]
+    hooks = [
+        (module, partial(record, path))
+        for path, module in frozen.module.named_modules()
+        if not isinstance(module, torch.jit.ScriptModule)  # these take no hooks
+    ]
     with torch.no_grad():
         frozen(picture, hooks, [tracer])
     if not layers or layers[-1].path:
@@ -136,13 +72,13 @@ def survey(frozen: Frozen, picture: Tensor) -> Layers:
     return Layers([*inner, replace(whole, name=f"model.{OUTPUT}" if calls[OUTPUT] else OUTPUT)])
 
 
-def _scores_among(output: Any, origins: dict[int, _Origin]) -> int:
+def _scores_among(output: Any, origins: dict[int, Origin]) -> int:
     """The class scores among a model's outputs: `logits`, or else the vector computed last."""
     tensors = tensors_in(output)
     named = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", None)
     return max(
         origins,
-        key=lambda leaf: (tensors[leaf] is named, tensors[leaf].ndim == 2, origins[leaf].order),
+        key=lambda leaf: (tensors[leaf] is named, tensors[leaf].ndim <= 2, origins[leaf].depth),
     )
 
 

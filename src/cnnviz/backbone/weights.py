@@ -21,16 +21,17 @@ State = dict[str, Tensor]
 
 _HOW_TO_SAVE = "Save the weights with torch.save(model.state_dict(), path)."
 _WRAPPER_KEYS = ("state_dict", "model_state_dict", "model", "model_state", "net", "weights")
-_NUMPY_SCALAR = np.float64(0).__reduce__()[0]
+_NUMPY: list[Any] = [value.__reduce__()[0] for value in (np.float64(0), np.zeros(1))]
 # Real checkpoints often hold these beside the weights.
 _HARMLESS: list[Any] = [
     argparse.Namespace,
     PosixPath,
     PurePosixPath,
     (PureWindowsPath, "pathlib.WindowsPath"),
+    torch.torch_version.TorchVersion,
     np.dtype,
-    (_NUMPY_SCALAR, "numpy.core.multiarray.scalar"),
-    (_NUMPY_SCALAR, "numpy._core.multiarray.scalar"),
+    np.ndarray,
+    *((f, f"numpy.{core}.multiarray.{f.__name__}") for f in _NUMPY for core in ("core", "_core")),
     *{type(np.dtype(code)) for code in "?bhilqBHILQefd"},
 ]
 
@@ -54,14 +55,24 @@ def read_weights(path: Path) -> State:
         raise InputError(
             f"{path} is cut off, or is neither safetensors nor a PyTorch state dict. {_HOW_TO_SAVE}"
         ) from error
-    while isinstance(loaded, Mapping):
-        key = next((k for k in _WRAPPER_KEYS if isinstance(loaded.get(k), Mapping)), None)
-        if key is None:
-            if state := {str(k): v for k, v in loaded.items() if isinstance(v, Tensor)}:
-                return {name.replace("_orig_mod.", ""): tensor for name, tensor in state.items()}
-            break
-        loaded = loaded[key]
-    raise InputError(f"{path} holds no state dict. {_HOW_TO_SAVE}")
+    states = _states_in(loaded)
+    if len(states) > 1:
+        raise InputError(f"{path} holds several sets of weights. {_HOW_TO_SAVE}")
+    if not states:
+        raise InputError(f"{path} holds no state dict. {_HOW_TO_SAVE}")
+    return {name.replace("_orig_mod.", ""): tensor for name, tensor in states[0].items()}
+
+
+def _states_in(loaded: object) -> list[State]:
+    """The state dict under a usual key, or else every one that isn't an optimizer's."""
+    if not isinstance(loaded, Mapping) or "param_groups" in loaded:
+        return []
+    for key in _WRAPPER_KEYS:
+        if isinstance(loaded.get(key), Mapping):
+            return _states_in(loaded[key])
+    inner = [state for value in loaded.values() for state in _states_in(value)]
+    own = {str(key): value for key, value in loaded.items() if isinstance(value, Tensor)}
+    return inner or ([own] if own else [])
 
 
 def _unpickle(path: Path) -> object:
@@ -75,15 +86,19 @@ def _unpickle(path: Path) -> object:
 
 
 def strip_prefix(state: State, module: nn.Module) -> State:
-    """Without what DataParallel or Lightning put before every name: `module.`, `model.`, ..."""
+    """Without what DataParallel or Lightning put before the names: `module.`, `model.`, ...
+
+    Tensors beside that prefix, such as a loss's class weights, are not the model's.
+    """
     expected = module.state_dict().keys()
-    stripped = state
-    while not stripped.keys() & expected:
-        heads = {name.partition(".")[0] for name in stripped}
-        if len(heads) != 1 or not all("." in name for name in stripped):
-            return state
-        stripped = {name.partition(".")[2]: tensor for name, tensor in stripped.items()}
-    return stripped
+    if not any("module" in name.split(".") for name in expected):
+        state = {re.sub(r"(?<![^.])module\.", "", name): x for name, x in state.items()}
+    first = next(iter(expected), "")
+    prefixes = [name.removesuffix(first) for name in state if name.endswith(f".{first}")]
+    if first in state or not (len(prefixes) == 1 or "model." in prefixes):
+        return state
+    prefix = "model." if "model." in prefixes else prefixes[0]
+    return {name.removeprefix(prefix): x for name, x in state.items() if name.startswith(prefix)}
 
 
 def fit_weights(module: nn.Module, state: State, file: str) -> None:
@@ -122,8 +137,14 @@ def file_digest(path: Path) -> str:
 
 
 def module_digest(module: nn.Module) -> str:
-    digest = hashlib.sha256()
+    """Of the weights, and of the kinds of module that they sit in."""
+    digest = hashlib.sha256(" ".join(type(m).__name__ for m in module.modules()).encode())
     for tensor in module.state_dict().values():
         if isinstance(tensor, Tensor) and not nn.parameter.is_lazy(tensor):
             digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()
+
+
+def count_edits(module: nn.Module) -> int:
+    """Changes when a weight is edited in place or replaced, and reads none of them."""
+    return sum(id(w) + (0 if w.is_inference() else w._version) for w in module.parameters())

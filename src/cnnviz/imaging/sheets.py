@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from anyascii import anyascii
 from PIL import Image, ImageDraw, ImageFont
 
 from cnnviz.imaging.pixels import fit_image, flatten
@@ -59,7 +60,7 @@ def _legible(tile: Image.Image, largest: int) -> Image.Image:
 
 
 def _shorten(text: str, font: ImageFont.FreeTypeFont | ImageFont.ImageFont, width: int) -> str:
-    text = " ".join(text.split())[:200]
+    text = " ".join(anyascii(text).split())[:200]  # Pillow's own font has nothing but ASCII
     if font.getlength(text) <= width:
         return text
     while text and font.getlength(text + "...") > width:

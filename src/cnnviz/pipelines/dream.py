@@ -60,7 +60,7 @@ def dream(
 ) -> Result:
     """Dream with one or several layers, some of their `units`, or the class `label`."""
     settings = DreamSettings(
-        layers=tuple(as_list(layer or ())),
+        layers=() if layer is None else tuple(as_list(layer)),
         octaves=octaves,
         octave_scale=octave_scale,
         strength=strength,

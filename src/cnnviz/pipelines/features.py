@@ -77,7 +77,8 @@ def visualize(
     if classes is not None:
         units = net.class_indices(classes)
     result = run(feature_job(net, settings, units, listener, batch), destination, listener)
-    if all(map(_erased, result.pictures)):
+    alive = [picture for picture in result.pictures if not picture.figures["dead"]]
+    if alive and all(_erased(picture, settings) for picture in alive):
         raise RunError(
             "The units respond, but their pictures came out flat. "
             "Lower the penalties, or use the prior natural."
@@ -85,8 +86,10 @@ def visualize(
     return result
 
 
-def _erased(picture: Picture) -> bool:
-    return "stalled" in picture.figures and max(ImageStat.Stat(picture.image).stddev) < 1
+def _erased(picture: Picture, settings: FeatureSettings) -> bool:
+    """Unpenalized, a flat colour can be what a unit really wants."""
+    held_back = settings.l1 or settings.l2 or settings.tv or "stalled" in picture.figures
+    return bool(held_back) and max(ImageStat.Stat(picture.image).stddev) < 1
 
 
 def feature_job(

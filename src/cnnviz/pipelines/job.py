@@ -58,7 +58,8 @@ def run(job: Job, output: Output | None, listener: Listener) -> Result:
     except (torch.OutOfMemoryError, MemoryError) as error:
         raise RunError("The run ran out of memory. Use a smaller size or batch.") from error
     pictures = tuple(made[order.stem] for order in job.orders if order.stem in made)
-    result = Result(pictures, job.title, as_sheet=not alone, unfinished=interrupted)
+    inputs = [path.absolute() for path in job.inputs]
+    result = Result(pictures, job.title, as_sheet=not alone, unfinished=interrupted, inputs=inputs)
     if output:
         result = result.write_whole(output, job.stem)
     if interrupted:

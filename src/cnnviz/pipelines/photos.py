@@ -1,6 +1,7 @@
 """What dream and style share: photos as inputs, and working on them from coarse to fine."""
 
 import hashlib
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -34,6 +35,8 @@ class Photo:
         if isinstance(source, Image.Image):
             image = as_viewed(source)
             return cls(image, FileRecord(None, hashlib.sha256(image.tobytes()).hexdigest()))
+        if not isinstance(source, str | os.PathLike):
+            raise InputError(f"A picture is a path, PIL image or tensor, not {type(source)}.")
         path = existing_file(source, "picture")
         return cls(read_image(path), FileRecord.of(path), path)
 

@@ -127,7 +127,7 @@ def _network(
     else:
         weights = labels = None
         if record.weights and not isinstance(model, nn.Module):
-            (weights,) = finder.find_all([FileRecord(record.weights, record.sha256)])
+            (weights,) = finder.find_all([record.weights])
         if isinstance(record.labels, FileRecord):
             (labels,) = finder.find_all([record.labels])
         net = load(
@@ -141,7 +141,12 @@ def _network(
             listener=listener,
         )
     if net.record.sha256 != record.sha256:
-        raise InputError(f"{net.name} does not have the weights that made this picture.")
+        raise InputError(f"{net.name} does not have the layers and weights that made this picture.")
+    if any(getattr(net.record, k) != getattr(record, k) for k in ("input_shape", "mean", "std")):
+        raise InputError(
+            f"This picture needs the model loaded with input_shape={record.input_shape}, "
+            f"mean={record.mean} and std={record.std}."
+        )
     return net
 
 

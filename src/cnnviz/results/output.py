@@ -59,7 +59,7 @@ class Output:
         if self.is_folder:
             targets = [*(self._path / f"{order.stem}.png" for order in orders), self._path / _SHEET]
         for target in targets:
-            if target.exists() and any(target.samefile(source) for source in inputs):
+            if target.exists() and any(x.exists() and target.samefile(x) for x in inputs):
                 raise InputError(f"{target} is also an input. Choose another output.")
         if not self.is_folder:
             return {}

@@ -32,8 +32,8 @@ class FileRecord:
 class ModelRecord:
     name: str
     custom: bool  # built by the user's code, which a recipe never gets to run
-    sha256: str
-    weights: str | None  # the name of the user's weights file
+    sha256: str  # of the weights file, or of a custom module as it was in memory
+    weights: FileRecord | None  # the user's weights file
     labels: FileRecord | str | None
     input_shape: tuple[int, int, int]
     mean: tuple[float, ...]

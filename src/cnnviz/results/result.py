@@ -1,5 +1,6 @@
 """What a job returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +23,7 @@ class Result:
     title: str
     as_sheet: bool = False  # even if there is only one picture
     unfinished: bool = False
+    inputs: Sequence[Path] = ()  # which `save` must not replace
     path: Path | None = None  # the one file or the folder's sheet, if the job wrote it
 
     def __repr__(self) -> str:
@@ -63,7 +65,9 @@ class Result:
     def save(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write one file, or a folder of pictures and their sheet, as the CLI's `-o` does."""
         output = Output(path, overwrite=overwrite)
-        output.prepare([Order(picture.recipe, picture.stem) for picture in self.pictures])
+        output.prepare(
+            [Order(picture.recipe, picture.stem) for picture in self.pictures], self.inputs
+        )
         if output.is_folder:
             for picture in self.pictures:
                 output.write(picture)

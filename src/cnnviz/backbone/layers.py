@@ -85,7 +85,7 @@ class Layers:
         convolutions = [layer for layer in self if layer.role == "conv"]
         if not convolutions:
             raise InputError("The model has no convolution. Name a layer; see `cnnviz layers`.")
-        return convolutions[(len(convolutions) * 4) // 7]
+        return convolutions[len(convolutions) * 4 // 7]  # just past the middle: rich patterns
 
     def default_neuron(self) -> Layer:
         return next((layer for layer in self if layer.role == "fc"), self.output)

@@ -16,7 +16,8 @@ from cnnviz.settings import Precision
 from cnnviz.version import __version__
 
 # How far a rewritten pass may stray from the stock one, relative to the activations' norm.
-_TOLERANCE = {torch.bfloat16: 0.08, torch.float32: 1e-3}
+# On a GPU, float32 convolutions round to TF32.
+_TOLERANCE = {torch.bfloat16: 0.08, torch.float32: 0.01}
 _SMALL_MODEL = 500_000  # parameters; below this, bfloat16 would cost digits and save no time
 
 

@@ -37,7 +37,7 @@ def free_memory(device: torch.device) -> int:
 
 
 def pass_memory(net: Network, layers: Sequence[Layer], size: Size) -> int:
-    """A generous estimate of the bytes that one picture's forward and backward pass take."""
+    """An estimate of the bytes that one picture's forward and backward pass take."""
     values = net.channels * net.input_size[0] * net.input_size[1] * 8
     waiting = set(layers)
     for layer in net.layers:

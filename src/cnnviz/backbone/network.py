@@ -66,7 +66,7 @@ class Network:
         """Classes given by label or index."""
         count = self.layers.output.units
         named = [self.labels.resolve(c) if isinstance(c, str) else c for c in as_list(classes)]
-        return parse_units(named, count, "The output layer") if named else []
+        return parse_units(named, count, "The output layer")
 
     def normalize(self, pictures: Tensor) -> Tensor:
         if self.channels == 1 and pictures.shape[1] == 3:

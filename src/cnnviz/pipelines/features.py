@@ -70,14 +70,14 @@ def visualize(
         precision=precision,
     )
     check_number("batch", batch, 1, MAX_BATCH, whole=True)
-    if settings.kind == "class" and (layer, units) != (None, None):
+    if settings.kind == "class" and (layer is not None or units is not None):
         raise InputError("Give either classes, or a layer and its units.")
     destination = as_output(output)
     net = as_network(model, device, listener)
     if classes is not None:
         units = net.class_indices(classes)
     result = run(feature_job(net, settings, units, listener, batch), destination, listener)
-    alive = [picture for picture in result.pictures if not picture.figures["dead"]]
+    alive = [picture for picture in result.pictures if not picture.figures.get("dead")]
     if alive and all(_erased(picture, settings) for picture in alive):
         raise RunError(
             "The units respond, but their pictures came out flat. "
@@ -107,9 +107,9 @@ def feature_job(
         listener(Note("This layer is linear, so flat colours excite its mean most. Try `neuron`."))
     painter = Painter(net, layer, settings)
     settings = replace(settings, layer=layer.name, steps=painter.steps)
-    listener(Note("Size: {1}x{0}".format(*painter.cropped_size)))
     bytes_each = pass_memory(net, [layer], painter.largest_size)
     require_memory(bytes_each * max([batch or 1, *(size for _, size in slots)]), net.device)
+    listener(Note("Size: {1}x{0}".format(*painter.cropped_size)))
 
     def make(orders: Sequence[Order], as_saved: AsSaved) -> Iterator[Picture]:
         largest = batch or largest_batch(bytes_each, net.device)
@@ -147,10 +147,10 @@ def _layer(net: Network, settings: FeatureSettings) -> Layer:
 
 
 def _units(layer: Layer, kind: UnitKind, units: Units | None) -> list[int]:
-    if kind != "class" and units is None:
+    if units is not None:
+        return parse_units(units, layer.units, layer.name)
+    if kind != "class":
         return list(range(min(DEFAULT_UNIT_COUNT, layer.units)))
-    if kind != "class" or units:
-        return parse_units([] if units is None else units, layer.units, layer.name)
     if layer.units > MOST_CLASSES_BY_DEFAULT:
         raise InputError(f"The model has {layer.units} classes. Name some, by label or index.")
     return list(range(layer.units))

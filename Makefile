@@ -12,8 +12,7 @@ PEERS := .venv-peers
 demo: .venv/installed
 	$(BIN)/cnnviz filter --layer conv4_1 -o demo/filters.png --overwrite
 	$(BIN)/cnnviz dream samples/coffee.jpg -o demo/dream.png --overwrite
-	$(BIN)/cnnviz style samples/cat.jpg samples/style-mosaic.jpg --content-weight 0.5 \
-		-o demo/style.png --overwrite
+	$(BIN)/cnnviz style samples/cat.jpg samples/style-mosaic.jpg -o demo/style.png --overwrite
 
 test: .venv/installed
 	$(BIN)/pytest

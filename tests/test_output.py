@@ -172,3 +172,12 @@ def test_a_recipe_is_untrusted(small, edit, message):
     with pytest.raises(InputError, match=message):
         cnnviz.replay("a.png")
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("name", ["sheet.png", "dream.png", "style.png"])
+def test_recipes_of_format_1_replay(cat, name):
+    """These files stand for what users have stored. Never write them again."""
+    path = Path(__file__).parent / "format-1" / name
+    again = cnnviz.replay(path, inputs=cat.parent)
+    assert again.recipe.asks_the_same(read_recipe(path))
+    assert again.image.size == Image.open(path).size

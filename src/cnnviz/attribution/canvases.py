@@ -58,9 +58,8 @@ class Fourier(Canvas):
     def __init__(self, noise: Tensor, spectrum: Spectrum) -> None:
         size = self._size = (noise.shape[2], noise.shape[3])
         frequencies = _frequencies(size).to(noise.device)
-        self._scale = _amplitudes(frequencies, spectrum.decay, spectrum.flat_below / max(size))[
-            ..., None
-        ]
+        lowest = spectrum.flat_below / max(size)
+        self._scale = _amplitudes(frequencies, spectrum.decay, lowest)[..., None]
         self._colours = _colour_axes(noise.shape[1], spectrum.chroma).to(noise.device)
         self._rings = (frequencies * max(size) / 2).round().long().flatten()
         self._ring_sizes = self._rings.bincount().clamp_min(1)

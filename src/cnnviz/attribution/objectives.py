@@ -164,7 +164,8 @@ def _mean_over_positions(maps: Tensor) -> Tensor:
 def _pick(values: Tensor, unit: UnitPerPicture, layer: str) -> Tensor:
     count, width = values.shape
     units = as_list(unit)
-    units *= count if len(units) == 1 else 1
+    if len(units) == 1:
+        units *= count
     parse_units(units, width, layer)
     if len(units) != count:
         raise InputError(f"There are {len(units)} units for a batch of {count} pictures.")

@@ -46,10 +46,9 @@ def maximize(
     layers = _layers_read_by(goal, net, batch)
     synthesizer = Synthesizer(net, layers, settings, picture_size(net, layers, size))
     require_memory(batch * pass_memory(net, layers, synthesizer.feed), net.device)
+    meter = Meter(listener, "maximize", synthesizer.steps)
     with reusing_memory():
-        outcome = synthesizer(
-            goal, range(batch), Meter(listener, "maximize", synthesizer.steps).advance
-        )
+        outcome = synthesizer(goal, range(batch), meter.advance)
     images = [to_image(picture) for picture in outcome.pictures]
     saved = torch.cat([to_tensor(image, net.channels) for image in images]).to(net.device)
     scores = synthesizer.measure(goal, saved).expand(batch).tolist()

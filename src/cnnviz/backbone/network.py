@@ -1,7 +1,7 @@
 """A module, together with what it expects of its input and what its outputs mean."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
@@ -26,6 +26,7 @@ class Network:
     labels: Labels
     device: torch.device
     edits: int  # `count_edits` when it was loaded
+    _reached: dict[tuple[Size, tuple[Layer, ...]], bool] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
         return f"Network({self.name!r}, input_shape={self.record.input_shape})"
@@ -104,6 +105,13 @@ class Network:
         return False
 
     def reaches(self, layers: Sequence[Layer], size: Size) -> bool:
+        """Whether a picture of this size gets as far as the layers. Each size is tried once."""
+        key = (size, tuple(layers))
+        if key not in self._reached:
+            self._reached[key] = self._try(layers, size)
+        return self._reached[key]
+
+    def _try(self, layers: Sequence[Layer], size: Size) -> bool:
         picture = self.normalize(self.test_picture(size))
         try:
             with torch.no_grad():

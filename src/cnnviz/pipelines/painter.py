@@ -25,7 +25,6 @@ from cnnviz.settings import FeatureSettings
 class Painter:
     def __init__(self, net: Network, layer: Layer, settings: FeatureSettings) -> None:
         self._net, self._layer, self._settings = net, layer, settings
-        self._is_class = settings.kind == "class"
         self._centred = settings.kind == "neuron" and layer.spatial
         self._field = layer.field if self._centred else None
         self.size = picture_size(net, [layer], settings.size)
@@ -85,14 +84,17 @@ class Painter:
         activations = objective(view)
         if not activations.isfinite().all():
             raise RunError(f"{self._layer.name} gives NaN or infinity. Check the weights.")
-        verdicts = self._verdicts(objective, units, activations) if finished else None
-        return [
-            {"layer": self._layer.name, "unit": unit}
-            | (self._as_class(unit, view[self._layer.name][i]) if self._is_class else {})
-            | {"activation": float(activations[i]), "dead": False}
-            | (verdicts[i] if verdicts else {})
-            for i, unit in enumerate(units)
-        ]
+        flags = self._flags(objective, units, activations) if finished else {}
+        figures = []
+        for position, unit in enumerate(units):
+            found: Figures = {"layer": self._layer.name, "unit": unit}
+            if self._settings.kind == "class":
+                found |= self._as_class(unit, view[self._layer.name][position])
+            found |= {"activation": float(activations[position]), "dead": False}
+            if position in flags:
+                found[flags[position]] = True
+            figures.append(found)
+        return figures
 
     def _as_class(self, unit: int, output: Tensor) -> Figures:
         logits = output.reshape(len(output), -1).mean(1)
@@ -100,20 +102,16 @@ class Painter:
         label = self._net.labels.name(unit)
         return ({"label": label} if label else {}) | {"confidence": float(confidences[unit])}
 
-    def _verdicts(
-        self, objective: Objective, units: list[int], activations: Tensor
-    ) -> list[Figures]:
-        """Where a picture does not beat noise, tell a dead unit from a prior that held it back."""
+    def _flags(self, objective: Objective, units: list[int], activations: Tensor) -> dict[int, str]:
+        """By position, why a picture does not beat noise: a dead unit, or a stalled ascent."""
         synthesizer = self._synthesizer
         noise = synthesizer.measure(objective, synthesizer.noise(units))
         enough = noise + 1e-5 * noise.abs()
-        behind = (activations <= enough).tolist()
-        if not any(behind):
-            return []
+        behind = (activations <= enough).nonzero().flatten().tolist()
+        if not behind:
+            return {}
         dead = synthesizer.measure(objective, synthesizer.trial(objective, units)) <= enough
-        return [
-            {"dead" if dead[i] else "stalled": True} if behind[i] else {} for i in range(len(units))
-        ]
+        return {position: "dead" if dead[position] else "stalled" for position in behind}
 
     def _room_for_field(self) -> Size:
         """The smallest canvas that holds the centre neuron's field with a margin."""

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
 
-.PHONY: demo test lint bench
+.PHONY: tutorial demo test lint bench
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -10,9 +10,14 @@ PEERS := .venv-peers
 	touch $@
 
 demo: .venv/installed
+	$(BIN)/cnnviz class --model lenet -o demo/digits.png --overwrite
 	$(BIN)/cnnviz filter --layer conv4_1 -o demo/filters.png --overwrite
 	$(BIN)/cnnviz dream samples/coffee.jpg -o demo/dream.png --overwrite
 	$(BIN)/cnnviz style samples/cat.jpg samples/style-mosaic.jpg -o demo/style.png --overwrite
+
+# Draws the tutorial's pictures by running its own commands.
+tutorial: .venv/installed
+	cd docs/tutorial && sed -n 's|^cnnviz .*|../../$(BIN)/& --overwrite|p' ../tutorial.md | sh -e
 
 test: .venv/installed
 	$(BIN)/pytest

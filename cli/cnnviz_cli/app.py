@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from cnnviz.version import __version__
-from cnnviz_cli import art, features, inspection
+from cnnviz_cli import art, classifiers, features, inspection
 from cnnviz_cli.command import as_command
 
 app = typer.Typer(
@@ -27,6 +27,9 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "dream": art.dream,
     "style": art.style,
     "replay": art.replay,
+    "train": classifiers.train,
+    "eval": classifiers.evaluate,
+    "predict": classifiers.predict,
     "models": inspection.models,
     "layers": inspection.layers,
 }

@@ -24,7 +24,7 @@ def models(terminal: Terminal) -> None:
             for name, source in SHORT_NAMES.items()
         ]
     )
-    terminal(Note("--model also takes any timm id, net.py:Factory or package.module:factory."))
+    terminal(Note("--model also takes a timm id, a checkpoint, net.py:Factory or package:factory."))
 
 
 def layers(model: ModelOptions, terminal: Terminal) -> None:

@@ -26,8 +26,14 @@ Device = Annotated[
 Size = Annotated[int | None, Option(help="Longest side of the result, in pixels.")]
 Seed = Annotated[int, Option(help="The same seed gives the same picture.")]
 Units = Annotated[str | None, Option(help="7, 0-15, 3,7,42 or all.")]
+Data = Annotated[
+    str, Option(help="mnist, fashion-mnist, cifar10, or a folder of IDX files or class folders.")
+]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace existing files.", rich_help_panel=_OUTPUT)
+]
 PrecisionOption = Annotated[
-    Precision, Option(help="auto uses bfloat16 where the CPU has it.", rich_help_panel=_MODEL)
+    Precision, Option(help="auto uses half precision where that pays.", rich_help_panel=_MODEL)
 ]
 
 
@@ -36,7 +42,7 @@ class ModelOptions:
     model: Annotated[
         str,
         Option(
-            help="A short name (see `cnnviz models`), a timm id, `net.py:Factory` "
+            help="A short name (see `cnnviz models`), a timm id, a checkpoint, `net.py:Factory` "
             "or `package.module:factory`.",
             rich_help_panel=_MODEL,
         ),
@@ -62,9 +68,9 @@ class ModelOptions:
         return cnnviz.load(
             self.model,
             weights=self.weights,
-            input_shape=_numbers("--input-shape", self.input_shape, int),
-            mean=_numbers("--mean", self.mean, float),
-            std=_numbers("--std", self.std, float),
+            input_shape=numbers("--input-shape", self.input_shape, int),
+            mean=numbers("--mean", self.mean, float),
+            std=numbers("--std", self.std, float),
             labels=self.labels,
             device=self.device,
             listener=listener,
@@ -83,9 +89,7 @@ class OutputOptions:
             rich_help_panel=_OUTPUT,
         ),
     ] = None
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace existing files.", rich_help_panel=_OUTPUT)
-    ] = False
+    overwrite: Overwrite = False
 
     def open(self, suffix: str = ".png") -> "Output":
         return cnnviz.Output(self.output, overwrite=self.overwrite, suffix=suffix)
@@ -96,7 +100,7 @@ def names(flags: list[str] | None) -> list[str]:
     return [name.strip() for flag in flags or () for name in flag.split(",")]
 
 
-def _numbers(flag: str, text: str | None, kind: Callable[[str], Number]) -> list[Number] | None:
+def numbers(flag: str, text: str | None, kind: Callable[[str], Number]) -> list[Number] | None:
     if text is None:
         return None
     try:

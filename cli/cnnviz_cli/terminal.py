@@ -34,7 +34,7 @@ class Terminal:
             progress.BarColumn(),
             progress.TaskProgressColumn(),
             progress.TimeRemainingColumn(),
-            progress.TextColumn("left"),
+            progress.TextColumn("left  {task.fields[detail]}"),
             console=self._err,
             transient=True,
             refresh_per_second=4,
@@ -52,16 +52,23 @@ class Terminal:
         if isinstance(event, Note):
             self._err.print(_printable(event.text), style="dim")
             return
-        if not self._bar.task_ids:
-            self._bar.add_task(event.task, total=1)
+        if [task.description for task in self._bar.tasks] != [event.task]:
+            for task_id in self._bar.task_ids:
+                self._bar.remove_task(task_id)
+            self._bar.add_task(event.task, total=1, detail="")
             self._bar.start()
-        self._bar.update(self._bar.task_ids[0], completed=event.fraction)
+        self._bar.update(self._bar.task_ids[0], completed=event.fraction, detail=event.detail)
+
+    def say(self, line: str) -> None:
+        """A line of the result, which --json leaves out."""
+        self._stop_bar()
+        if not self.as_json:
+            self._out.print(_printable(line))
 
     def fail(self, message: str) -> None:
         self._err.print(_printable(message), style="red")
 
     def show(self, result: "Result") -> None:
-        self._stop_bar()
         if self.as_json:
             self.report(
                 [{"path": str(p.path), **p.figures, "skipped": p.skipped} for p in result.pictures],
@@ -79,12 +86,13 @@ class Terminal:
             self.report(rows[:_MOST_ROWS])
         if len(rows) > _MOST_ROWS:
             self._out.print(f"... and {len(rows) - _MOST_ROWS} more; --json lists them all.")
-        self._out.print(_printable(f"Wrote {result.path}"))
+        self.say(f"Wrote {result.path}")
 
     def report(self, rows: Sequence[dict[str, Any]], **summary: Any) -> None:
         """A table, or with --json the rows as `results` beside `summary`."""
         from rich.table import Table
 
+        self._stop_bar()
         if self.as_json:
             print(json.dumps({**summary, "results": rows}), file=self._out.file)
             return

@@ -8,10 +8,12 @@ from cnnviz.version import __version__
 
 if TYPE_CHECKING:
     from cnnviz.backbone.loading import load
+    from cnnviz.pipelines.classify import evaluate, predict
     from cnnviz.pipelines.dream import dream
     from cnnviz.pipelines.features import visualize
     from cnnviz.pipelines.replay import replay
     from cnnviz.pipelines.style import stylize
+    from cnnviz.pipelines.train import train
     from cnnviz.results.output import Output
     from cnnviz.results.result import Interrupted
 
@@ -22,9 +24,12 @@ __all__ = [
     "RunError",
     "__version__",
     "dream",
+    "evaluate",
     "load",
+    "predict",
     "replay",
     "stylize",
+    "train",
     "visualize",
 ]
 
@@ -33,9 +38,12 @@ _HOMES = {
     "Interrupted": "results.result",
     "Output": "results.output",
     "dream": "pipelines.dream",
+    "evaluate": "pipelines.classify",
     "load": "backbone.loading",
+    "predict": "pipelines.classify",
     "replay": "pipelines.replay",
     "stylize": "pipelines.style",
+    "train": "pipelines.train",
     "visualize": "pipelines.features",
 }
 

@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
 from cnnviz.errors import InputError, RunError, first_line
@@ -23,6 +24,15 @@ def existing_file(path: PathLike, what: str) -> Path:
     return file
 
 
+def visible(folder: Path) -> list[Path]:
+    """The folder's entries in order, without what systems and archivers hide there."""
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError as error:
+        raise InputError(f"Can't open the folder {folder}: {first_line(error)}.") from error
+    return [path for path in entries if not path.name.startswith((".", "__MACOSX", "@eaDir"))]
+
+
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -39,7 +49,10 @@ def write_whole(path: Path, data: bytes, *, replace: bool) -> Path:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            partial.write_bytes(data)
+            with partial.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())  # or a power cut could leave the new name on no data
             return partial.replace(path if replace else _claim_free_name(path))
         finally:
             partial.unlink(missing_ok=True)
@@ -69,3 +82,30 @@ def require_writable(path: Path) -> None:
         raise InputError(f"Can't write {path}: {first_line(error)}. Choose another.") from error
     if any(len(os.fsencode(part)) > 255 for part in path.parts):
         raise InputError(f"The name {path} is too long. Choose another.")
+
+
+def names_folder(path: PathLike, suffixes: Collection[str]) -> bool:
+    """Whether an output path is a folder. A file must have one of the suffixes."""
+    file = Path(path).expanduser()
+    if os.fspath(path).endswith(("/", os.sep)) or not file.suffix or os.path.isdir(file):  # noqa: PTH112
+        return True
+    if file.suffix.lower() not in suffixes:
+        raise InputError(
+            f"Can't write {file.suffix} files. Use {', '.join(suffixes)}, "
+            "or end a folder's name with /."
+        )
+    return False
+
+
+def require_replaceable(path: Path, allowed: bool, detail: str = "") -> None:
+    if not allowed:
+        raise InputError(
+            f"{path} exists{detail}. Choose another output, or replace it with --overwrite."
+        )
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Choose another output.")
+
+
+def require_not_input(path: Path, inputs: Collection[Path]) -> None:
+    if path.exists() and any(x.exists() and path.samefile(x) for x in inputs):
+        raise InputError(f"{path} is also an input. Choose another output.")

@@ -17,6 +17,7 @@ class Progress:
 
     task: str
     fraction: float
+    detail: str = ""
 
 
 Listener = Callable[[Note | Progress], None]

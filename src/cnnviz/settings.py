@@ -11,6 +11,7 @@ from cnnviz.errors import InputError
 
 Prior = Literal["natural", "l1", "none"]
 Precision = Literal["auto", "float32"]
+Augment = Literal["auto", "none", "shift", "warp", "mirror"]
 UnitKind = Literal["filter", "neuron", "class"]
 
 DEFAULT_MODEL = "vgg16"
@@ -20,11 +21,15 @@ FILTER_SIZE = 128
 TEXTURE_STEPS = 64  # for feature maps
 OBJECT_STEPS = 48  # for fully connected and output neurons
 DREAM_SIZE = 1024
+TOP_LABELS = 5
 
 MAX_SIZE = 16_000
 MAX_STEPS = 100_000
 MAX_BATCH = 256
 MAX_INPUT_PIXELS = 250_000_000
+MAX_IDX_BYTES = 4_000_000_000
+MAX_CLASSES = 100_000
+MIN_WIDTH, MAX_WIDTH = 0.01, 16
 
 
 def check_number(name: str, value: object, low: float, high: float, *, whole: bool) -> None:
@@ -44,8 +49,6 @@ def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
 class Settings:
     """What all jobs share."""
 
-    size: int | None = None
-    steps: int | None = None
     seed: int = 0
     precision: Precision = "auto"
 
@@ -53,14 +56,23 @@ class Settings:
         for field in fields(self):
             if getattr(self, field.name) is None and field.default is not None:
                 raise InputError(f"{field.name} can't be None. Its default is {field.default!r}.")
-        check_number("size", self.size, 1, MAX_SIZE, whole=True)
-        check_number("steps", self.steps, 1, MAX_STEPS, whole=True)
         check_number("seed", self.seed, 0, 2**32 - 1, whole=True)
         check_choice("precision", self.precision, get_args(Precision))
 
 
 @dataclass(frozen=True, kw_only=True)
-class SynthesisSettings(Settings):
+class PictureSettings(Settings):
+    size: int | None = None
+    steps: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("size", self.size, 1, MAX_SIZE, whole=True)
+        check_number("steps", self.steps, 1, MAX_STEPS, whole=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SynthesisSettings(PictureSettings):
     """Pictures made from noise."""
 
     prior: Prior = "natural"
@@ -88,7 +100,7 @@ class FeatureSettings(SynthesisSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DreamSettings(Settings):
+class DreamSettings(PictureSettings):
     steps: int = 10
     layers: tuple[str, ...] = ()
     units: tuple[int, ...] = ()
@@ -105,7 +117,7 @@ class DreamSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class StyleSettings(Settings):
+class StyleSettings(PictureSettings):
     size: int = 512
     steps: int = 300
     tolerance: float = 0.02
@@ -119,3 +131,46 @@ class StyleSettings(Settings):
         check_number("tolerance", self.tolerance, 0, 1, whole=False)
         check_number("content weight", self.content_weight, 0, 10**6, whole=False)
         check_number("tv", self.tv, 0, 10**6, whole=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(Settings):
+    epochs: int | None = None
+    batch: int | None = None
+    lr: float | None = None
+    width: float = 1.0
+    augment: Augment = "auto"
+    freeze_until: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("epochs", self.epochs, 1, 10_000, whole=True)
+        check_number("batch", self.batch, 2, 65_536, whole=True)
+        check_number("lr", self.lr, 1e-9, 10, whole=False)
+        check_number("width", self.width, MIN_WIDTH, MAX_WIDTH, whole=False)
+        check_choice("augment", self.augment, get_args(Augment))
+
+
+@dataclass(frozen=True)
+class Usual:
+    """How an architecture is trained unless the user says otherwise."""
+
+    family: str  # its file in backbone/architectures
+    epochs: int
+    lr: float
+    side: int = 224  # what larger pictures are scaled down to
+    batch: int = 128
+    fewest_steps: int = 400  # a small data set gets more epochs, up to ten times as many
+
+
+FINE_TUNING = Usual("", epochs=3, lr=2e-4, batch=32, fewest_steps=60)
+ARCHITECTURES = {
+    "mlp": Usual("mlp", epochs=10, lr=2e-3, side=32),
+    "lenet": Usual("lenet", epochs=8, lr=4e-3, side=32),
+    "lenet5": Usual("lenet", epochs=15, lr=6e-3, side=32),
+    "alexnet": Usual("alexnet", epochs=6, lr=1e-3),
+    **{f"vgg{depth}": Usual("vgg", epochs=6, lr=2e-3) for depth in (11, 13, 16, 19)},
+    "googlenet": Usual("googlenet", epochs=4, lr=4e-3),
+    "resnet20": Usual("resnet", epochs=12, lr=1e-2, side=32),
+    **{f"resnet{depth}": Usual("resnet", epochs=10, lr=4e-3) for depth in (18, 34, 50, 101, 152)},
+}

@@ -87,6 +87,24 @@ class Fourier(Canvas):
         return torch.fft.irfft2(spectra, self._size, norm="ortho")
 
 
+class Principal(Canvas):
+    """The data's mean picture plus its principal axes, with the contrast of real strokes."""
+
+    _INK, _CONTRAST = 0.44, 11.0  # the grey that counts as half inked, and the slope around it
+
+    def __init__(self, weights: Tensor, mean: Tensor, axes: Tensor) -> None:
+        self._mean, self._axes = mean.to(weights.device), axes.to(weights.device)
+        self.parameters = weights.requires_grad_()
+
+    def render(self) -> Tensor:
+        pictures = self._mean + torch.tensordot(self.parameters, self._axes, 1)
+        return (self._CONTRAST * (pictures - self._INK)).sigmoid()
+
+    def pool(self, squares: Tensor) -> Tensor:
+        """One step size for all axes, so that the data's wide ones move most."""
+        return squares.mean(1, keepdim=True)
+
+
 class Retouch(Canvas):
     """A picture plus a change in which coarse forms move more readily than fine grain.
 

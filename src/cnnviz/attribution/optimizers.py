@@ -75,7 +75,6 @@ class Proximal(Optimizer):
 
     _RATE = 0.7
     _MOMENTUM = 0.6
-    _STRONGEST = 0.005
     _SHARE = 0.33
 
     def __init__(self, background: Tensor, weight: float | None) -> None:
@@ -87,7 +86,7 @@ class Proximal(Optimizer):
         self._mean = mean
         # Nothing is darker than a black background.
         usable = mean.where(self._background > 0, mean.relu()).abs().flatten(1)
-        count = math.ceil(self._STRONGEST * usable.shape[1])
+        count = math.isqrt(usable.shape[1])  # about one stroke across the picture
         strongest = usable.topk(count).values.mean(1).view(-1, 1, 1, 1)
         weight = self._SHARE * strongest if self._weight is None else self._weight
         rate = self._RATE * _cosine_decay(fraction) / strongest.clamp_min(weight).clamp_min(1e-30)

@@ -8,11 +8,12 @@ from torch import Tensor
 
 from cnnviz.attribution import regularizers
 from cnnviz.attribution.ascent import Ascent, Outcome, ascend
-from cnnviz.attribution.canvases import Fourier, Pixels, Spectrum
+from cnnviz.attribution.canvases import Fourier, Pixels, Principal, Spectrum
 from cnnviz.attribution.objectives import Objective, View
 from cnnviz.attribution.optimizers import Adam, Proximal
 from cnnviz.attribution.transforms import (
     Blur,
+    gaussian,
     Resize,
     Roll,
     Schedule,
@@ -20,6 +21,7 @@ from cnnviz.attribution.transforms import (
     Warp,
     random_streams,
 )
+from cnnviz.backbone.appearance import Appearance
 from cnnviz.backbone.layers import Layer
 from cnnviz.backbone.network import Network
 from cnnviz.backbone.runner import Runner
@@ -57,6 +59,9 @@ _OBJECT = _Look(
     blur=(0.9, 0.4),
 )
 
+_FIGURE_RATE, _FIGURE_SHRINK = 0.25, 3.0
+_FIGURE_SOFTNESS = (0.3, 0.0)
+
 _PIXEL_RATE = 0.1
 _PIXEL_NOISE = 0.05
 _TRIAL_STEPS = 12
@@ -93,6 +98,8 @@ class Synthesizer:
         self._settings, self._wrap = settings, wrap
         self._extent = min(extent or max(self.feed), max(self.feed))
         self._look = _TEXTURE if all(layer.spatial for layer in layers) else _OBJECT
+        whole = bool(layers) and not any(layer.spatial for layer in layers)
+        self._data = net.appearance if whole else None  # a filter fits any part of a figure
         self.steps = settings.steps or self._look.steps
         # bfloat16 flips enough gates to turn a gradient noticeably, and two priors promise it true.
         precision = settings.precision if settings.prior == "natural" else "float32"
@@ -136,12 +143,17 @@ class Synthesizer:
 
     def _sparse(self, objective: Objective, keys: Sequence[int]) -> Ascent:
         optimizer = Proximal(self.net.background, self._settings.l1)
-        return replace(self._bare(objective, keys), optimizer=optimizer)
+        start = self.noise(keys)
+        if self._data:  # strokes then grow where the data's lie
+            start += resize(self._data.mean[None], self.size).to(start.device)
+        return Ascent(objective, Pixels(start), optimizer, self.steps, [Resize(self.feed)])
 
     def _natural(self, objective: Objective, keys: Sequence[int]) -> Ascent:
         if self._settings.l1:
             objective -= self._settings.l1 * regularizers.l1()
         look, streams = self._look, random_streams(self._settings.seed, keys)
+        if self._data:
+            return self._figure(objective, streams, self._data)
         canvas = Fourier(0.02 * self._gaussian(streams), look.spectrum)
         room = min(1, self._extent / 64)  # small inputs have little room for blur
         transforms: list[Transform] = [Roll(streams)] if self._wrap else []
@@ -154,6 +166,16 @@ class Synthesizer:
         optimizer = Adam(rate, look.shrink)
         return Ascent(objective, canvas, optimizer, self.steps, transforms, look.softness)
 
+    def _figure(
+        self, objective: Objective, streams: Sequence[torch.Generator], data: Appearance
+    ) -> Ascent:
+        """For digits and their kin. The data's statistics shape the strokes, and know no class."""
+        weights = 0.1 * gaussian(streams, data.axes.shape[:1], self.net.device)
+        canvas = Principal(weights, resize(data.mean[None], self.size), resize(data.axes, self.size))
+        warp = Warp(streams, self.feed, self.net.background, shift=0.02 * self._extent, degrees=5)
+        rate = _FIGURE_RATE * min(1, OBJECT_STEPS / self.steps) ** 0.5
+        optimizer = Adam(rate, _FIGURE_SHRINK)
+        return Ascent(objective, canvas, optimizer, self.steps, [warp], _FIGURE_SOFTNESS)
+
     def _gaussian(self, streams: Sequence[torch.Generator]) -> Tensor:
-        shape = (self.net.channels, *self.size)
-        return torch.stack([torch.randn(shape, generator=s) for s in streams]).to(self.net.device)
+        return gaussian(streams, (self.net.channels, *self.size), self.net.device)

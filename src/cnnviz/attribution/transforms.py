@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cnnviz.imaging.pixels import Size, resize
+from cnnviz.imaging.pixels import Size, resize, warp_grid
 
 # Takes the pictures and how far the ascent has come, from 0 to 1.
 Transform = Callable[[Tensor, float], Tensor]
@@ -24,6 +24,11 @@ def random_streams(seed: int, keys: Sequence[int]) -> list[torch.Generator]:
     """One for each picture. It depends on the picture's key, and not on its batch."""
     states = (np.random.SeedSequence([seed, key]).generate_state(1)[0] for key in keys)
     return [torch.Generator().manual_seed(int(state)) for state in states]
+
+
+def gaussian(streams: Sequence[torch.Generator], shape: Sequence[int], device: torch.device) -> Tensor:
+    noise = torch.stack([torch.randn(tuple(shape), generator=stream) for stream in streams])
+    return noise.to(device, non_blocking=True)
 
 
 def clip(pictures: Tensor, fraction: float) -> Tensor:
@@ -69,14 +74,10 @@ class Warp:
         turn = math.radians(self.degrees)
         ranges = torch.tensor([turn, self.zoom, 2 * self.shift / width, 2 * self.shift / height])
         draws = torch.stack([torch.rand(4, generator=stream) for stream in self.streams])
-        angle, zoom, right, down = ((2 * draws - 1) * ranges).T
-        cos, sin = angle.cos() * (1 + zoom), angle.sin() * (1 + zoom)
-        affine = torch.stack([cos, -sin * height / width, right, sin * width / height, cos, down])
-        grid = F.affine_grid(
-            affine.T.reshape(-1, 2, 3).to(pictures.device),
-            [*pictures.shape[:2], height, width],
-            align_corners=False,
+        angle, zoom, right, down = ((2 * draws - 1) * ranges).T.to(
+            pictures.device, non_blocking=True
         )
+        grid = warp_grid(angle, zoom, right, down, self.size)
         return (
             F.grid_sample(pictures - self.background, grid, align_corners=False) + self.background
         )

@@ -4,12 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import (
-    get_hf_file_metadata,
-    hf_hub_download,
-    hf_hub_url,
-    try_to_load_from_cache,
-)
+import huggingface_hub as hub  # its members are imported on first use
 
 from cnnviz.errors import RunError, first_line
 from cnnviz.progress import Listener, Note
@@ -25,13 +20,13 @@ class HubWeights:
         return f"huggingface.co/{self.repository}/{_HUB_FILE}"
 
     def cached(self) -> Path | None:
-        path = try_to_load_from_cache(self.repository, _HUB_FILE)
+        path = hub.try_to_load_from_cache(self.repository, _HUB_FILE)
         return Path(path) if isinstance(path, str) else None
 
     def download(self) -> Path:
         # This fails at once and with the true cause, where the download would retry for 23 s.
-        get_hf_file_metadata(hf_hub_url(self.repository, _HUB_FILE), timeout=15)
-        return Path(hf_hub_download(self.repository, _HUB_FILE))
+        hub.get_hf_file_metadata(hub.hf_hub_url(self.repository, _HUB_FILE), timeout=15)
+        return Path(hub.hf_hub_download(self.repository, _HUB_FILE))
 
 
 @dataclass(frozen=True)
@@ -62,7 +57,20 @@ class TorchvisionWeights:
         return self._path
 
 
-Source = HubWeights | TorchvisionWeights
+@dataclass(frozen=True)
+class ShippedWeights:
+    file: str
+
+    def __str__(self) -> str:
+        return "in the package"
+
+    def cached(self) -> Path:
+        return Path(__file__).parent / "shipped" / self.file
+
+    download = cached
+
+
+Source = HubWeights | TorchvisionWeights | ShippedWeights
 
 SHORT_NAMES: dict[str, Source] = {
     "vgg16": HubWeights("timm/vgg16.tv_in1k"),
@@ -71,6 +79,7 @@ SHORT_NAMES: dict[str, Source] = {
     "resnet50": HubWeights("timm/resnet50.tv_in1k"),
     "alexnet": TorchvisionWeights("alexnet-owt-7be5be79.pth"),
     "googlenet": TorchvisionWeights("googlenet-1378be20.pth"),
+    "lenet": ShippedWeights("lenet.safetensors"),
 }
 
 

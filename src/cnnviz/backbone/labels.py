@@ -1,6 +1,7 @@
 """The names of a model's classes."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -8,7 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from cnnviz.errors import InputError, did_you_mean, first_line
+from cnnviz.files import PathLike, existing_file
+from cnnviz.results.recipe import FileRecord
 
+IMAGENET = "imagenet"
 Names = Sequence[Sequence[str]]  # for each class, its name and then its synonyms
 
 
@@ -22,6 +26,18 @@ class Labels:
     def _names(self) -> Names:
         return self._read()
 
+    @cached_property
+    def _tables(self) -> list[dict[str, dict[int, None]]]:
+        """Classes by their exact name (`a` is not `A`), by their name, and by any synonym."""
+        tables: list[dict[str, dict[int, None]]] = [{}, {}, {}]
+        for index, names in enumerate(self._names):
+            keys = [_key(name) for name in names]
+            exact = names if len(names) == 1 else ()
+            for table, entries in zip(tables, (exact, keys[:1], keys), strict=True):
+                for entry in entries:
+                    table.setdefault(entry, {})[index] = None
+        return tables
+
     def __len__(self) -> int:
         return len(self._names)
 
@@ -33,7 +49,7 @@ class Labels:
         if text.startswith("index:"):
             return text.removeprefix("index:")
         label = text.removeprefix("label:")
-        index = self._find(label)
+        index = self.find(label)
         if index is None and not re.fullmatch(r"all|[\d\s,-]+", text):
             raise self._unknown(label)
         if index is not None and text in map(str, range(len(self))) and text != str(index):
@@ -43,14 +59,10 @@ class Labels:
             )
         return text if index is None else index
 
-    def _find(self, label: str) -> int | None:
+    def find(self, label: str) -> int | None:
         """The class of this name or, failing that, of this synonym."""
-        for considered in (slice(1), slice(None)):
-            found = [
-                index
-                for index, names in enumerate(self._names)
-                if _key(label) in map(_key, names[considered])
-            ]
+        for table, key in zip(self._tables, (label, _key(label), _key(label)), strict=True):
+            found = list(table.get(key, ()))
             if len(found) > 1:
                 listed = " and ".join(f"{i} ({', '.join(self._names[i])})" for i in found[:6])
                 raise InputError(f"{label!r} names the classes {listed}. Give the number.")
@@ -78,9 +90,21 @@ def imagenet_labels() -> Labels:
     def read() -> Names:
         from timm.data import ImageNetInfo
 
-        return [text.split(", ") for text in ImageNetInfo().label_descriptions()]
+        info = ImageNetInfo()
+        pairs = zip(info.label_descriptions(), info.label_names(), strict=True)
+        return [[*text.split(", "), folder] for text, folder in pairs]
 
     return Labels(read)
+
+
+def given_labels(labels: PathLike | Sequence[str]) -> tuple[Labels, FileRecord | str | None]:
+    """What `--labels` takes, and what a recipe holds of it."""
+    if not isinstance(labels, str | os.PathLike):
+        return listed_labels(labels), None
+    if labels == IMAGENET:
+        return imagenet_labels(), IMAGENET
+    file = existing_file(labels, "labels file")
+    return read_labels(file), FileRecord.of(file)
 
 
 def listed_labels(labels: Iterable[Any]) -> Labels:

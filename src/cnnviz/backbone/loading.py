@@ -11,14 +11,16 @@ import torch
 from torch import nn
 
 from cnnviz.backbone import sources
-from cnnviz.backbone.catalog import SHORT_NAMES
-from cnnviz.backbone.labels import Labels, imagenet_labels, listed_labels, read_labels
+from cnnviz.backbone.catalog import SHORT_NAMES, ShippedWeights
+from cnnviz.backbone.checkpoint import read_checkpoint
+from cnnviz.backbone.labels import given_labels
 from cnnviz.backbone.machine import choose_device, own_state
 from cnnviz.backbone.network import Network
 from cnnviz.backbone.weights import (
     count_edits,
     file_digest,
     module_digest,
+    read_weights,
 )
 from cnnviz.errors import InputError
 from cnnviz.files import PathLike, existing_file
@@ -26,15 +28,15 @@ from cnnviz.progress import Listener, Note, ignore
 from cnnviz.results.recipe import FileRecord, ModelRecord
 from cnnviz.settings import DEFAULT_MODEL, MAX_SIZE
 
-Model = str | nn.Module | Network
+Model = PathLike | nn.Module | Network
 Statistic = float | Sequence[float] | None
 
-IMAGENET = "imagenet"
+_WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".pt2")
 
 
 @own_state()
 def load(
-    model: str | nn.Module = DEFAULT_MODEL,
+    model: PathLike | nn.Module = DEFAULT_MODEL,
     *,
     weights: PathLike | None = None,
     input_shape: Sequence[int] | None = None,
@@ -44,14 +46,14 @@ def load(
     device: str | torch.device | None = None,
     listener: Listener = ignore,
 ) -> Network:
-    """Load a short name, a timm id, `net.py:Factory`, `package.module:factory` or a module.
+    """Load a short name, timm id, checkpoint, `net.py:Factory`, `package:factory` or module.
 
     `input_shape` is (C, H, W). `mean` and `std` normalize pictures in [0, 1]. `labels` is a list,
     a file or "imagenet". Each is needed only where the model does not carry it.
     """
     target = choose_device(device)
     weights_file = None if weights is None else existing_file(weights, "weights file")
-    given_labels, labels_record = (None, None) if labels is None else _labels(labels)
+    names, labels_record = (None, None) if labels is None else given_labels(labels)
     built = _build(model, weights_file, listener)
     if not isinstance(model, nn.Module):
         built.module.eval().requires_grad_(False).to(target, torch.float32)
@@ -60,17 +62,17 @@ def load(
         if "input_size" not in built.config:
             shape = ",".join(map(str, input_shape))
             listener(Note(f"Assuming the input shape {shape}; --input-shape sets another."))
-    channels, height, width = _checked_shape(input_shape)
+    channels, height, width = checked_shape(input_shape)
     known = built.config if len(built.config.get("mean", ())) == channels else {}
     if mean is None and std is None and not known:
         listener(Note("Feeding pixels in [0, 1]; --mean and --std normalize them."))
-    custom = not isinstance(model, str) or ":" in model
+    custom = built.blueprint is None
     source = FileRecord(built.weights.name, file_digest(built.weights)) if built.weights else None
     record = ModelRecord(
         name=built.name,
         custom=custom,
         sha256=source.sha256 if source and not custom else module_digest(built.module),
-        weights=source if weights_file else None,
+        weights=source if weights_file or (source and source.name == built.name) else None,
         labels=labels_record,
         input_shape=(channels, height, width),
         mean=_per_channel("mean", known.get("mean", 0) if mean is None else mean, channels),
@@ -81,14 +83,16 @@ def load(
     net = Network(
         built.module,
         record,
-        built.labels if given_labels is None else given_labels,
+        built.labels if names is None else names,
         target,
         count_edits(built.module),
+        built.blueprint,
+        built.extras,
     )
     classes = net.layers.output.units
-    if given_labels is not None and len(given_labels) != classes:
+    if names is not None and len(names) != classes:
         raise InputError(
-            f"There are {len(given_labels)} labels for the model's {classes} outputs. "
+            f"There are {len(names)} labels for the model's {classes} outputs. "
             "Give one label for each, in order."
         )
     return net
@@ -108,15 +112,6 @@ def as_network(model: Model, device: str | None, listener: Listener) -> Network:
     return model
 
 
-def _labels(labels: PathLike | Sequence[str]) -> tuple[Labels, FileRecord | str | None]:
-    if not isinstance(labels, str | os.PathLike):
-        return listed_labels(labels), None
-    if labels == IMAGENET:
-        return imagenet_labels(), IMAGENET
-    file = existing_file(labels, "labels file")
-    return read_labels(file), FileRecord.of(file)
-
-
 def _build(model: object, weights: Path | None, listener: Listener) -> sources.Built:
     if isinstance(model, nn.Module):
         module = copy.deepcopy(model) if weights else model
@@ -124,15 +119,33 @@ def _build(model: object, weights: Path | None, listener: Listener) -> sources.B
     if not isinstance(model, str | os.PathLike):
         raise InputError(f"A model is a name or a torch.nn.Module, not a {type(model).__name__}.")
     name = str(model)
-    if name.lower() in SHORT_NAMES:
+    if Path(name).suffix.lower() in _WEIGHT_SUFFIXES:
+        return _trained(existing_file(name, "checkpoint"), weights, listener)
+    checkpoint = read_checkpoint(weights) if weights and ":" not in name else None
+    if weights and checkpoint:
+        if (own := checkpoint.card.blueprint.architecture) != name.lower().partition(".")[0]:
+            raise InputError(f"{weights} holds a {own}, not a {name}. Give it as --model alone.")
+        return sources.from_checkpoint(checkpoint, weights, weights.name, listener)
+    if isinstance(source := SHORT_NAMES.get(name.lower()), ShippedWeights):
+        return replace(_trained(source.cached(), weights, listener), name=name.lower())
+    if source:
         return sources.from_short_name(name.lower(), weights, listener)
     if name.lower().endswith(".py"):
         raise InputError(f"Say what builds the model in {name}, as in {name}:Net.")
-    if Path(name).suffix.lower() in (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".pt2"):
-        raise InputError(f"Name the architecture with --model, and give {name} with --weights.")
+    if name.lower() in ("lenet5", "mlp", "resnet20"):
+        raise InputError(f"{name} has no pretrained weights. Make some with `cnnviz train {name}`.")
     if ":" in name:
         return sources.from_code(name, weights)
     return sources.from_timm(name.removeprefix("timm/"), weights, listener)
+
+
+def _trained(path: Path, weights: Path | None, listener: Listener) -> sources.Built:
+    if not (checkpoint := read_checkpoint(path)):
+        read_weights(path)  # names the cause, if the file is damaged
+        raise InputError(f"Name the architecture with --model, and give {path} with --weights.")
+    if weights:
+        checkpoint = replace(checkpoint, weights=read_weights(weights))
+    return sources.from_checkpoint(checkpoint, weights or path, path.name, listener)
 
 
 def _likely_shape(built: sources.Built) -> Sequence[int]:
@@ -144,10 +157,10 @@ def _likely_shape(built: sources.Built) -> Sequence[int]:
     return built.config["input_size"]
 
 
-def _checked_shape(shape: Sequence[int]) -> Sequence[int]:
+def checked_shape(shape: Sequence[int]) -> tuple[int, int, int]:
     if len(shape) != 3 or not all(isinstance(n, int) and 1 <= n <= MAX_SIZE for n in shape):
         raise InputError(f"The input shape is C,H,W, such as 3,224,224, not {tuple(shape)}.")
-    return shape
+    return shape[0], shape[1], shape[2]
 
 
 def _per_channel(name: str, values: float | Sequence[float], channels: int) -> tuple[float, ...]:

@@ -54,7 +54,7 @@ def require_memory(needed: int, device: torch.device) -> None:
     if needed > free:
         raise InputError(
             f"This needs about {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB is free. "
-            "Use a smaller size."
+            "Use a smaller size or batch."
         )
 
 
@@ -66,7 +66,7 @@ def own_state() -> Iterator[None]:
         torch.enable_grad(),
         torch.autocast("cpu", enabled=False),
         torch.autocast("cuda", enabled=False),
-        torch.random.fork_rng(devices=[]),
+        torch.random.fork_rng(range(torch.cuda.device_count() * torch.cuda.is_initialized())),
     ):
         torch.default_generator.manual_seed(0)
         yield

@@ -7,10 +7,13 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from cnnviz.backbone.appearance import Appearance
+from cnnviz.backbone.architectures.blueprint import Blueprint
 from cnnviz.backbone.capture import Frozen, capture
 from cnnviz.backbone.labels import Labels
 from cnnviz.backbone.layers import Layer, Layers
 from cnnviz.backbone.survey import survey
+from cnnviz.backbone.weights import State
 from cnnviz.errors import InputError, first_line
 from cnnviz.imaging.pixels import Size, resize, to_grey
 from cnnviz.results.recipe import ModelRecord
@@ -26,6 +29,8 @@ class Network:
     labels: Labels
     device: torch.device
     edits: int  # `count_edits` when it was loaded
+    blueprint: Blueprint | None  # None for the user's own code
+    extras: State  # what a checkpoint holds beside the weights
     _reached: dict[tuple[Size, tuple[Layer, ...]], bool] = field(default_factory=dict, init=False)
 
     def __repr__(self) -> str:
@@ -49,6 +54,11 @@ class Network:
         if self.channels == 1:
             return self._per_channel([0.0])
         return self._per_channel([mean if 0 < mean < 1 else 0.5 for mean in self.record.mean])
+
+    @cached_property
+    def appearance(self) -> Appearance | None:
+        as_trained = self.blueprint and self.blueprint.input_shape == self.record.input_shape
+        return Appearance.stored_in(self.extras, self.record.input_shape) if as_trained else None
 
     @cached_property
     def layers(self) -> Layers:

@@ -12,12 +12,15 @@ from typing import Any
 import torch
 from torch import nn
 
+from cnnviz.backbone.architectures.blueprint import Blueprint
+from cnnviz.backbone.architectures.table import torchvision_model
 from cnnviz.backbone.catalog import SHORT_NAMES, HubWeights, fetch
-from cnnviz.backbone.labels import Labels, imagenet_labels
+from cnnviz.backbone.checkpoint import Checkpoint
+from cnnviz.backbone.labels import Labels, imagenet_labels, listed_labels
 from cnnviz.backbone.weights import State, fit_weights, read_weights, strip_prefix
 from cnnviz.errors import InputError, did_you_mean, first_line
 from cnnviz.files import existing_file
-from cnnviz.progress import Listener
+from cnnviz.progress import Listener, Note
 
 _IMAGENET = {
     "input_size": (3, 224, 224),
@@ -40,26 +43,40 @@ class Built:
     config: dict[str, Any]
     weights: Path | None = None
     labels: Labels = field(default_factory=Labels)
+    blueprint: Blueprint | None = None
+    extras: State = field(default_factory=dict)
 
 
 def from_short_name(name: str, weights: Path | None, listener: Listener) -> Built:
     path = weights or fetch(SHORT_NAMES[name], listener)
     state = read_weights(path)
-    from torchvision.models import get_model
 
-    def build(**options: Any) -> nn.Module:
-        if name == "googlenet":
-            options |= {"aux_logits": False, "transform_input": True, "init_weights": False}
+    def build(classes: int = 1000) -> nn.Module:
         with torch.device("meta"):
-            return get_model(name, **options)
+            return torchvision_model(name, classes)
 
     module = build()
     state = _in_torchvision_form(strip_prefix(state, module))
     classes = _class_count(state, module)
     if classes != 1000:
-        module = build(num_classes=classes)
+        module = build(classes)
     fit_weights(module, state, path.name)
-    return Built(module, name, _IMAGENET, path, Labels() if weights else imagenet_labels())
+    labels = Labels() if weights else imagenet_labels()
+    plan = Blueprint(
+        architecture=name, library="torchvision", input_shape=(3, 224, 224), classes=classes
+    )
+    return Built(module, name, _IMAGENET, path, labels, plan)
+
+
+def from_checkpoint(checkpoint: Checkpoint, path: Path, name: str, listener: Listener) -> Built:
+    card = checkpoint.card
+    if card.unfinished:
+        listener(Note(f"The training of {path.name} is unfinished."))
+    config = {"input_size": card.blueprint.input_shape, "mean": card.mean, "std": card.std}
+    module, labels = checkpoint.module(path.name), listed_labels(card.labels)
+    if hasattr(module, "pretrained_cfg"):
+        del module.pretrained_cfg  # timm's describes the weights that training started from
+    return Built(module, name, config, path, labels, card.blueprint, checkpoint.extras)
 
 
 def _in_torchvision_form(state: State) -> State:
@@ -97,7 +114,7 @@ def from_timm(name: str, weights: Path | None, listener: Listener) -> Built:
         if (classes := _class_count(state, module)) != _class_count({}, module):
             module = timm.create_model(name, num_classes=classes)
         fit_weights(module, state, weights.name)
-        return Built(module, name, module.pretrained_cfg, weights)
+        return Built(module, name, module.pretrained_cfg, weights, Labels(), _timm_plan(module))
     if not config.hf_hub_id:
         raise InputError(f"{name} has no weights on the Hub. Give yours with --weights.")
     path = fetch(HubWeights(config.hf_hub_id), listener)
@@ -106,7 +123,16 @@ def from_timm(name: str, weights: Path | None, listener: Listener) -> Built:
     imagenet = config.num_classes == 1000 and "in1k" in (config.tag or "")
     full_name = f"{config.architecture}.{config.tag}" if config.tag else name
     labels = imagenet_labels() if imagenet else Labels()
-    return Built(module, full_name, module.pretrained_cfg, path, labels)
+    return Built(module, full_name, module.pretrained_cfg, path, labels, _timm_plan(module))
+
+
+def _timm_plan(module: Any) -> Blueprint:
+    return Blueprint(
+        architecture=module.pretrained_cfg["architecture"],
+        library="timm",
+        input_shape=module.pretrained_cfg["input_size"],
+        classes=max(1, module.num_classes),
+    )
 
 
 def from_code(spec: str, weights: Path | None) -> Built:

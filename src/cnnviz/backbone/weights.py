@@ -18,6 +18,7 @@ from cnnviz.errors import InputError, first_line
 from cnnviz.files import sha256
 
 State = dict[str, Tensor]
+EXTRA = "cnnviz."  # starts the names of a checkpoint's tensors that are not weights
 
 _HOW_TO_SAVE = "Save the weights with torch.save(model.state_dict(), path)."
 _WRAPPER_KEYS = ("state_dict", "model_state_dict", "model", "model_state", "net", "weights")
@@ -60,7 +61,8 @@ def read_weights(path: Path) -> State:
         raise InputError(f"{path} holds several sets of weights. {_HOW_TO_SAVE}")
     if not states:
         raise InputError(f"{path} holds no state dict. {_HOW_TO_SAVE}")
-    return {name.replace("_orig_mod.", ""): tensor for name, tensor in states[0].items()}
+    weights = {name: tensor for name, tensor in states[0].items() if not name.startswith(EXTRA)}
+    return {name.replace("_orig_mod.", ""): tensor for name, tensor in weights.items()}
 
 
 def _states_in(loaded: object) -> list[State]:

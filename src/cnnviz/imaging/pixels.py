@@ -1,10 +1,14 @@
 """Between Pillow images and tensors, and between sizes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 from torch.nn import functional as F
+
+from cnnviz.errors import InputError
 
 Size = tuple[int, int]  # (height, width), as in a tensor's shape
 
@@ -54,3 +58,41 @@ def to_image(picture: Tensor) -> Image.Image:
     values = (picture.detach().float().clamp(0, 1) * 255).round().byte().cpu()
     values = values.permute(1, 2, 0) if len(values) == 3 else torch.cat(tuple(values), dim=1)
     return Image.fromarray(values.numpy())
+
+
+def image_as_input(image: Image.Image, shape: Sequence[int]) -> Tensor:
+    """The centre of the image, scaled to fill `shape` (C, H, W), as a batch of one in 8 bits."""
+    channels, height, width = shape
+    if channels not in (1, 3):
+        raise InputError(f"The model takes {channels} channels, and a picture has 1 or 3.")
+    image = ImageOps.fit(flatten(image), (width, height), Image.Resampling.BILINEAR)
+    values = np.array(image.convert("L" if channels == 1 else "RGB"))
+    return torch.from_numpy(values).view(1, height, width, channels).permute(0, 3, 1, 2)
+
+
+def as_input(pictures: Tensor, shape: Sequence[int]) -> Tensor:
+    """`image_as_input` for a batch in 8 bits."""
+    if pictures.shape[1:] == tuple(shape):
+        return pictures
+    if pictures.shape[1] not in (1, 3):
+        raise InputError(f"Data with {pictures.shape[1]} channels can't be scaled to the model's.")
+    return torch.cat([image_as_input(to_image(picture / 255), shape) for picture in pictures])
+
+
+def border(pictures: Tensor) -> Tensor:
+    """Each picture's outermost values, (N, values)."""
+    return torch.cat([pictures[:, :, [0, -1]].flatten(1), pictures[..., [0, -1]].flatten(1)], 1)
+
+
+def warp_grid(
+    angle: Tensor, zoom: Tensor, right: Tensor, down: Tensor, size: Sequence[int]
+) -> Tensor:
+    """For `grid_sample`: each picture's turn in radians, and its shifts in half sides."""
+    height, width = size
+    cos, sin = angle.cos() * (1 + zoom), angle.sin() * (1 + zoom)
+    # By rows and columns; `affine_grid` multiplies matrices for each pixel, which is slow.
+    y, x = ((2 * torch.arange(n, device=angle.device) + 1) / n - 1 for n in size)
+    along = torch.stack([cos, sin * width / height], 1)[:, None] * x[:, None]
+    across = torch.stack([-sin * height / width, cos], 1)[:, None] * y[:, None]
+    across += torch.stack([right, down], 1)[:, None]
+    return (along.flatten(1)[:, None] + across.repeat(1, 1, width)).view(-1, height, width, 2)

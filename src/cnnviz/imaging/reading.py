@@ -2,8 +2,9 @@
 
 import io
 import struct
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,14 @@ import pillow_heif
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from cnnviz.errors import InputError, first_line
-from cnnviz.files import PathLike, existing_file
+from cnnviz.files import PathLike, existing_file, visible
 from cnnviz.settings import MAX_INPUT_PIXELS
 
 # Named, because Pillow would otherwise hand an EPS file to Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "TIFF", "HEIF", "BMP", "GIF")
+
+_OTHER_PICTURES = {".cr2", ".cr3", ".nef", ".arw", ".dng", ".svg", ".jxl"}
+_OPENING = threading.Lock()
 
 pillow_heif.register_heif_opener()
 
@@ -23,10 +27,8 @@ pillow_heif.register_heif_opener()
 @contextmanager
 def opened(path: Path) -> Iterator[Image.Image]:
     """The file, not yet decoded. Whatever Pillow raises for it becomes an `InputError`."""
-    # Our limit replaces Pillow's, which warns about the photos of a 100-megapixel camera.
-    pillow_limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
     try:
-        with Image.open(path, formats=FORMATS) as image:
+        with _open(path) as image:
             if image.width * image.height > MAX_INPUT_PIXELS:
                 raise ValueError(f"it has over {MAX_INPUT_PIXELS:,} pixels; scale it down")
             yield image
@@ -37,13 +39,45 @@ def opened(path: Path) -> Iterator[Image.Image]:
         ) from error
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error) as error:
         raise InputError(f"Can't read the picture {path}: {first_line(error)}.") from error
-    finally:
-        Image.MAX_IMAGE_PIXELS = pillow_limit
 
 
-def read_image(path: PathLike) -> Image.Image:
-    """The file's first frame, upright, as 8-bit sRGB: mode RGB, or RGBA if it has transparency."""
+def _open(path: Path) -> Image.Image:
+    # Our limit replaces Pillow's, which warns about the photos of a 100-megapixel camera.
+    with _OPENING:
+        pillow_limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            image = Image.open(path, formats=FORMATS)
+            if image.format == "TIFF" and image.width * image.height <= MAX_INPUT_PIXELS:
+                image.load()  # which checks the size again
+            return image
+        finally:
+            Image.MAX_IMAGE_PIXELS = pillow_limit
+
+
+def pictures_under(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
+    """Files at any depth that are pictures, or whose suffix says that they should be."""
+    suffixes = Image.registered_extensions().keys() - {".pdf", ".h5", ".hdf"} | _OTHER_PICTURES
+    above |= {folder.resolve()}  # a link may lead back up
+    found = []
+    for path in visible(folder):
+        if path.is_dir():
+            found += [] if path.resolve() in above else pictures_under(path, above)
+        elif path.suffix.lower() in suffixes and (path.is_file() or not path.exists()):
+            found.append(path)
+        elif path.is_file():
+            with suppress(InputError), opened(path):
+                found.append(path)
+    return found
+
+
+def read_image(path: PathLike, enough: int | None = None) -> Image.Image:
+    """The file's first frame, upright, as 8-bit sRGB: mode RGB, or RGBA if it has transparency.
+
+    A JPEG may come at a smaller size, with sides of at least `enough`, which is much faster.
+    """
     with opened(existing_file(path, "picture")) as image:
+        if enough and image.format in ("JPEG", "MPO"):
+            image.draft(None, (enough, enough))
         return as_viewed(image)
 
 

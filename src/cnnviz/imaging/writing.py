@@ -25,12 +25,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 _PNG_KEY = "cnnviz"
 
 
-def encode(image: Image.Image, file_format: str, text: str) -> bytes:
+def encode(image: Image.Image, file_format: str, text: str = "") -> bytes:
     """The file's bytes, with the ASCII `text` as its only metadata."""
     buffer = io.BytesIO()
     if file_format == "PNG":
         chunks = PngImagePlugin.PngInfo()
-        chunks.add_text(_PNG_KEY, text)
+        if text:
+            chunks.add_text(_PNG_KEY, text)
         # Higher levels take several times as long on photos and save a few percent.
         image.save(buffer, "PNG", pnginfo=chunks, compress_level=3)
     else:
@@ -43,7 +44,7 @@ def encode(image: Image.Image, file_format: str, text: str) -> bytes:
 
 def as_saved(image: Image.Image, file_format: str) -> Image.Image:
     """The pixels that a reader of the file will get."""
-    return Image.open(io.BytesIO(encode(image, "JPEG", ""))) if file_format == "JPEG" else image
+    return Image.open(io.BytesIO(encode(image, "JPEG"))) if file_format == "JPEG" else image
 
 
 def stored_text(path: Path) -> str | None:

@@ -29,7 +29,7 @@ class Photo:
     path: Path | None = None
 
     @classmethod
-    def read(cls, source: PhotoSource) -> "Photo":
+    def read(cls, source: PhotoSource, enough: int | None = None) -> "Photo":
         if isinstance(source, Tensor):
             source = _image_of(source)
         if isinstance(source, Image.Image):
@@ -38,7 +38,7 @@ class Photo:
         if not isinstance(source, str | os.PathLike):
             raise InputError(f"A picture is a path, PIL image or tensor, not {type(source)}.")
         path = existing_file(source, "picture")
-        return cls(read_image(path), FileRecord.of(path), path)
+        return cls(read_image(path, enough), FileRecord.of(path), path)
 
     @property
     def stem(self) -> str:

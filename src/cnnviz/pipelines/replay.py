@@ -10,7 +10,8 @@ from pathlib import Path, PureWindowsPath
 import torch
 from torch import nn
 
-from cnnviz.backbone.loading import IMAGENET, Model, as_network, load
+from cnnviz.backbone.labels import IMAGENET
+from cnnviz.backbone.loading import Model, as_network, load
 from cnnviz.backbone.machine import own_state
 from cnnviz.backbone.network import Network
 from cnnviz.errors import InputError
@@ -48,7 +49,7 @@ def replay(
     destination, recipe = as_output(output), read_recipe(path)
     if recipe.job == "maximize":
         raise InputError(f"{path} came from an objective written in Python. Run that code again.")
-    settings = parse(_SETTINGS[recipe.job], json.dumps(recipe.settings), path)
+    settings = parse(_SETTINGS[recipe.job], json.dumps(recipe.settings), f"The recipe in {path}")
     count = len(recipe.inputs)
     slots = recipe.run.slots if recipe.run else ()
     if (
@@ -117,7 +118,8 @@ def _network(
     device: str | None,
     listener: Listener,
 ) -> Network:
-    if model is None and (record.custom or not re.fullmatch(r"[\w.-]+", record.name)):
+    trained = record.weights is not None and record.weights.name == record.name
+    if model is None and (record.custom or not (trained or re.fullmatch(r"[\w.-]+", record.name))):
         raise InputError(
             f"This picture was made with the user's own code ({record.name}), "
             "which a recipe may not run. If you trust it, pass it with --model."
@@ -126,8 +128,10 @@ def _network(
         net = as_network(model, device, listener)
     else:
         weights = labels = None
-        if record.weights and not isinstance(model, nn.Module):
+        if record.weights and not isinstance(model, nn.Module) and not (trained and model):
             (weights,) = finder.find_all([record.weights])
+        if trained and weights:
+            model, weights = weights, None
         if isinstance(record.labels, FileRecord):
             (labels,) = finder.find_all([record.labels])
         net = load(

@@ -8,7 +8,14 @@ from pathlib import Path
 from PIL import Image
 
 from cnnviz.errors import InputError
-from cnnviz.files import PathLike, require_writable, write_whole
+from cnnviz.files import (
+    PathLike,
+    names_folder,
+    require_not_input,
+    require_replaceable,
+    require_writable,
+    write_whole,
+)
 from cnnviz.imaging.reading import opened
 from cnnviz.imaging.writing import SUFFIXES, as_saved, encode
 from cnnviz.results.picture import Order, Picture
@@ -35,18 +42,12 @@ class Output:
         require_writable(self._path or Path(_SHEET))
         if path is None or self._path is None:
             return
-        named_folder = os.fspath(path).endswith(("/", os.sep)) or not self._path.suffix
-        self.is_folder = named_folder or self._path.is_dir()
+        self.is_folder = names_folder(path, SUFFIXES)
         if self.is_folder:
             self._suffix = ".png"
             require_writable(self._path / _SHEET)
             return
         self._suffix = self._path.suffix.lower()
-        if self._suffix not in SUFFIXES:
-            raise InputError(
-                f"Can't write {self._path.suffix} files. Use {', '.join(SUFFIXES)}, "
-                "or end a folder's name with /."
-            )
         self._claim(self._path, ours=False)
 
     def prepare(self, orders: Sequence[Order], inputs: Sequence[Path] = ()) -> dict[str, Picture]:
@@ -59,8 +60,7 @@ class Output:
         if self.is_folder:
             targets = [*(self._path / f"{order.stem}.png" for order in orders), self._path / _SHEET]
         for target in targets:
-            if target.exists() and any(x.exists() and target.samefile(x) for x in inputs):
-                raise InputError(f"{target} is also an input. Choose another output.")
+            require_not_input(target, inputs)
         if not self.is_folder:
             return {}
         sheet = _recipe_in(targets[-1])
@@ -93,13 +93,8 @@ class Output:
     def _claim(self, path: Path, *, ours: bool) -> None:
         if not os.path.lexists(path):
             return
-        if not (ours or self._overwrite):
-            differs = " with other contents" if self.is_folder else ""
-            raise InputError(
-                f"{path} exists{differs}. Choose another output, or replace it with --overwrite."
-            )
-        if path.is_dir():
-            raise InputError(f"{path} is a folder. Choose another output.")
+        differs = " with other contents" if self.is_folder else ""
+        require_replaceable(path, ours or self._overwrite, differs)
         self._replaceable.add(path)
 
 

@@ -87,28 +87,33 @@ def _plain_number(value: Any) -> object:
 
 
 def read_recipe(path: Path) -> Recipe:
-    text = stored_text(path)
-    try:
-        version = json.loads(text or "")["format"]
-    except (ValueError, TypeError, KeyError, RecursionError):
+    text = stored_text(path) or ""
+    if _version(text) is None:
         raise InputError(
             f"{path} holds no cnnviz recipe. Editors and websites often strip it; "
             "use the file as cnnviz wrote it."
-        ) from None
-    if version != FORMAT:
-        raise InputError(f"{path} has a recipe of format {version!r:.20}. Upgrade cnnviz.")
-    return parse(Recipe, text or "", path)
+        )
+    return parse(Recipe, text, f"The recipe in {path}", FORMAT)
 
 
-def parse(kind: Any, text: str, path: Path) -> Any:
-    """The dataclass `kind` from JSON, with every type and range checked."""
+def _version(text: str) -> object:
+    try:
+        return json.loads(text)["format"]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return None
+
+
+def parse(kind: Any, text: str, what: str, version: int | None = None) -> Any:
+    """The dataclass `kind` from JSON of that format `version`, with types and ranges checked."""
     from pydantic import TypeAdapter, ValidationError  # slow to import, and few runs need it
 
+    if version and (found := _version(text)) not in (version, None):
+        raise InputError(f"{what} has the format {found!r:.20}. Upgrade cnnviz.")
     try:
         return TypeAdapter(kind).validate_json(text, strict=True)
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"]))
         raise InputError(
-            f"The recipe in {path} is damaged: {where} {problem['msg']:.200}".rstrip(".") + "."
+            f"{what} is damaged: {where} {problem['msg']:.200}".rstrip(".") + "."
         ) from None

@@ -1,0 +1,296 @@
+"""`cnnviz.train`: from an architecture and data to a checkpoint."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from cnnviz.backbone.appearance import Appearance
+from cnnviz.backbone.checkpoint import Card, Checkpoint, read_checkpoint
+from cnnviz.backbone.labels import given_labels
+from cnnviz.backbone.loading import checked_shape, load
+from cnnviz.backbone.machine import choose_device, own_state, require_memory, reusing_memory
+from cnnviz.backbone.network import Network
+from cnnviz.backbone.weights import State
+from cnnviz.errors import InputError
+from cnnviz.files import PathLike, slug, write_whole
+from cnnviz.imaging.charts import training_curves
+from cnnviz.imaging.writing import encode
+from cnnviz.pipelines.classify import Classifier
+from cnnviz.progress import Listener, Note, ignore
+from cnnviz.results.target import Target
+from cnnviz.settings import Augment, Precision, TrainSettings
+from cnnviz.training import augment as augmentation
+from cnnviz.training.examples import Data, Examples
+from cnnviz.training.loop import Schedule, Trainer
+from cnnviz.training.ranks import Ranks, joined
+from cnnviz.training.run import Run, mixed_dtype
+from cnnviz.training.scoring import score
+from cnnviz.training.sources import find_data
+from cnnviz.training.start import Start
+
+_HELD_OUT = 0.1
+_MOST_FOR_VALIDATION = 3000
+_SAMPLE_VALUES = 8_000_000  # what the data's statistics are measured on
+_SUFFIX = ".safetensors"
+
+
+@dataclass(frozen=True, repr=False)
+class Training:
+    """A finished run. `accuracy` is on the test split, and None if the data was too few for one."""
+
+    path: Path
+    accuracy: float | None
+    parameters: int
+    history: Sequence[dict[str, float]]
+    unreadable: Sequence[str]
+    curves: Path | None = None
+
+    def __repr__(self) -> str:
+        return f"<Training: {self.path}, accuracy {self.accuracy}>"
+
+    def _repr_png_(self) -> bytes:
+        return encode(self.image, "PNG")
+
+    @cached_property
+    def image(self) -> Image.Image:
+        return training_curves(self.history, self.path.name)
+
+
+@own_state()
+def train(
+    architecture: str,
+    data: PathLike,
+    *,
+    output: PathLike | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    epochs: int | None = TrainSettings.epochs,
+    batch: int | None = TrainSettings.batch,
+    lr: float | None = TrainSettings.lr,
+    width: float = TrainSettings.width,
+    augment: Augment = TrainSettings.augment,
+    pretrained: bool = False,
+    weights: PathLike | None = None,
+    freeze_until: str | None = TrainSettings.freeze_until,
+    input_shape: Sequence[int] | None = None,
+    labels: PathLike | Sequence[str] | None = None,
+    seed: int = TrainSettings.seed,
+    precision: Precision = TrainSettings.precision,
+    device: str | None = None,
+    listener: Listener = ignore,
+) -> Training | None:
+    """Train a classifier, and write its checkpoint and curves.
+
+    `architecture` is one of ours or, to fine-tune, a model that `load` takes by name or path.
+    Under torchrun only the first process reports; the others return None.
+    """
+    settings = TrainSettings(
+        epochs=epochs,
+        batch=batch,
+        lr=lr,
+        width=width,
+        augment=augment,
+        freeze_until=freeze_until,
+        seed=seed,
+        precision=precision,
+    )
+    shape = None if input_shape is None else checked_shape(input_shape)
+    name = f"{slug(Path(architecture).name.removesuffix(_SUFFIX))}-{slug(Path(data).name)}".strip(
+        "-"
+    )
+    inputs = [Path(path).expanduser() for path in (architecture, weights) if path]
+    target, earlier = _destination(output, name + _SUFFIX, overwrite, resume, inputs)
+    with joined(choose_device(device)) as ranks:
+        listener = listener if ranks.leads else ignore
+        if resume and not earlier:
+            listener(Note(f"There is no {target.path} to resume, so training starts anew."))
+        with ranks.one_first():
+            start = Start(str(architecture), settings, pretrained, weights, listener)
+            source = find_data(data, listener)
+        shape = start.input_shape(shape, source)
+        found = _named(source.read(shape, source.splits, listener), labels)
+        learned, validation, test, extras = _divide(found, listener)
+        sample = learned.sample(max(16, _SAMPLE_VALUES // math.prod(shape)))
+        settings = _completed(settings, start, len(learned), sample, found.labels, ranks)
+        card = start.card(shape, found.labels, sample)
+        origin = {"data": learned.digest(), "start": start.digest}
+        card = replace(card, training=asdict(settings) | origin)
+        if appearance := Appearance.of(sample):
+            extras |= appearance.tensors()
+        if earlier:
+            _require_same(card, earlier.card, target.path)
+        if not earlier or earlier.card.unfinished:
+            run = Run(earlier or Checkpoint(card, {}, extras), target, ranks, listener)
+            with reusing_memory():
+                _learn(run, start, settings, learned, validation, listener)
+        else:
+            listener(Note(f"{target.path} is finished already."))
+    if not ranks.leads:
+        return None
+    net = load(str(target.path), device=ranks.device)
+    result = _summary(net, target.path, test, found.unreadable, listener)
+    curves = target.path.with_name(f"{target.path.stem[:200]}-curves.png")
+    if earlier and not earlier.card.unfinished and curves.exists():
+        return replace(result, curves=curves)
+    replacing = overwrite and output is not None
+    return replace(result, curves=write_whole(curves, result._repr_png_(), replace=replacing))
+
+
+def _destination(
+    output: PathLike | None, default: str, overwrite: bool, resume: bool, inputs: Sequence[Path]
+) -> tuple[Target, Checkpoint | None]:
+    if resume and output is None:  # the newest of `name`, `name-2`, ...
+        stem = Path(default).stem
+        names = [*Path().glob(default), *Path().glob(f"{stem}-[0-9]{_SUFFIX}")]
+        output = max(names, key=lambda path: path.stat().st_mtime, default=None)
+    path = Target(output, default, [_SUFFIX], overwrite=True, inputs=inputs).path
+    earlier = (
+        read_checkpoint(path) if output is not None and path.is_file() and not overwrite else None
+    )
+    if resume and overwrite:
+        raise InputError("Give either --resume, to go on, or --overwrite, to start anew.")
+    if earlier and earlier.card.unfinished and not resume:
+        raise InputError(
+            f"{path} is an unfinished run. Add --resume, or --overwrite to start anew."
+        )
+    earlier = earlier if resume else None
+    return Target(output, default, [_SUFFIX], overwrite=overwrite or bool(earlier)), earlier
+
+
+def _named(data: Data, labels: PathLike | Sequence[str] | None) -> Data:
+    if labels is None:
+        return data
+    names, _ = given_labels(labels)
+    if len(names) != len(data.labels):
+        raise InputError(
+            f"There are {len(names)} labels for the data's {len(data.labels)} classes."
+        )
+    return replace(data, labels=[str(names.name(index)) for index in range(len(names))])
+
+
+def _divide(data: Data, listener: Listener) -> tuple[Examples, Examples, Examples, State]:
+    """Into training, validation and test pictures, whatever the seed."""
+    parts, extras = data.parts, {}
+    if "train" not in parts or len(parts["train"].targets.unique()) < 2:
+        raise InputError("Training needs a training split with pictures of at least two classes.")
+    learned, test = parts["train"], parts.get("test") or parts.get("val")
+    missing = set(range(len(data.labels))) - set(learned.targets.tolist())
+    if named := [data.labels[i] for i in sorted(missing) if not data.labels[i].isdecimal()]:
+        raise InputError(f"The class {named[0]!r} has no training pictures. Check its spelling.")
+    if test is None:
+        learned, test = learned.hold_out(_HELD_OUT, len(learned))
+        extras["data.seen"] = learned.keys  # lets `eval` find this test split again
+    if "val" in parts and "test" in parts:
+        validation = parts["val"]
+    else:
+        learned, validation = learned.hold_out(_HELD_OUT, _MOST_FOR_VALIDATION)
+    counts = f"{len(learned):,} training, {len(validation):,} validation and {len(test):,} test"
+    listener(Note(f"Data: {counts} pictures in {len(data.labels)} classes"))
+    return learned, validation, test, extras
+
+
+def _completed(
+    settings: TrainSettings,
+    start: Start,
+    count: int,
+    sample: Tensor,
+    labels: Sequence[str],
+    ranks: Ranks,
+) -> TrainSettings:
+    """With every default filled in. A small data set gets smaller batches and more epochs."""
+    usual = start.usual
+    largest = usual.batch if max(sample.shape[2:]) <= 64 else min(32, usual.batch)
+    batch = min(count, settings.batch or max(8, min(largest, count // 16)))
+    if batch < 2 * ranks.count:
+        raise InputError(f"A batch of {batch} is too small: each process needs two pictures.")
+    enough = min(10 * usual.epochs, math.ceil(usual.fewest_steps / (count // batch)))
+    suitable = augmentation.suitable(sample[:: 1 + len(sample) // 500], labels)
+    return replace(
+        settings,
+        batch=batch,
+        epochs=settings.epochs or max(usual.epochs, enough),
+        lr=settings.lr or usual.lr * min(1, batch / usual.batch) ** 0.5,
+        augment=suitable if settings.augment == "auto" else settings.augment,
+    )
+
+
+def _require_same(asked: Card, stored: Card, path: Path) -> None:
+    now, then = (asdict(c.blueprint) | c.training | {"labels": c.labels} for c in (asked, stored))
+    for key in sorted(now, key=lambda key: key != "data"):  # other data changes the defaults too
+        if now[key] != then.get(key):
+            what = f"{key.replace('_', ' ')} {then.get(key)}, not {now[key]}"
+            what = {"data": "other data", "labels": "other labels"}.get(key, what)
+            raise InputError(
+                f"{path} was trained with {'other weights' if key == 'start' else what}. "
+                "Resume with the same command, or give the checkpoint as the architecture."
+            )
+
+
+def _learn(
+    run: Run,
+    start: Start,
+    settings: TrainSettings,
+    learned: Examples,
+    validation: Examples,
+    listener: Listener,
+) -> None:
+    assert settings.epochs and settings.batch and settings.lr
+    card, ranks = run.checkpoint.card, run.ranks
+    require_memory(start.memory(card, settings.batch // ranks.count), ranks.device)
+    torch.default_generator.manual_seed(settings.seed)
+    module, head = start.module(card)
+    mean, std = (torch.tensor(x, device=ranks.device).view(-1, 1, 1) for x in (card.mean, card.std))
+
+    def prepare(pictures: Tensor, draws: Tensor | None = None) -> Tensor:
+        if draws is not None:
+            pictures = augmentation.augment(pictures, settings.augment, draws)
+        return (pictures - mean) / std
+
+    dtype = mixed_dtype(module, ranks.device) if settings.precision == "auto" else torch.float32
+    schedule = Schedule(
+        epochs=settings.epochs,
+        batch=settings.batch,
+        rate=settings.lr,
+        seed=settings.seed,
+        dtype=dtype,
+    )
+    shape = ",".join(map(str, card.blueprint.input_shape))
+    parameters = sum(weight.numel() for weight in module.parameters())
+    listener(
+        Note(f"Model: {card.blueprint.architecture}, {parameters:,} parameters, input {shape}")
+    )
+    listener(
+        Note(
+            f"{settings.epochs} epochs in batches of {settings.batch}, learning rate "
+            f"{settings.lr:.2g}, augmentation {settings.augment}, {str(dtype).split('.')[1]}"
+        )
+    )
+
+    def validate() -> dict[str, float]:
+        if not len(validation):
+            return {}
+        module.eval()
+        found = score(lambda x: module(prepare(x)), validation, schedule.batch, ranks)
+        return {"validation_loss": found.loss, "validation_accuracy": found.accuracy}
+
+    run.complete(Trainer(module, learned, prepare, schedule, ranks, head), validate)
+
+
+def _summary(
+    net: Network, path: Path, test: Examples, unreadable: Sequence[str], listener: Listener
+) -> Training:
+    """From the saved file, as `eval` will measure it."""
+    accuracy = None
+    if len(test):
+        classify = Classifier(net)
+        accuracy = score(classify, test, classify.batch, Ranks(net.device), listener).accuracy
+    checkpoint = read_checkpoint(path)
+    assert checkpoint is not None
+    history = list(checkpoint.card.history)
+    return Training(path, accuracy, net.layers.output.parameters, history, unreadable)

@@ -1,0 +1,128 @@
+"""Carrying a run to its end: reporting it, saving it as it goes, and stopping cleanly."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import torch
+from torch import nn
+
+from cnnviz.backbone.checkpoint import Checkpoint
+from cnnviz.backbone.kernels import has_native_bfloat16
+from cnnviz.backbone.weights import fit_weights
+from cnnviz.errors import InputError, RunError
+from cnnviz.progress import Listener, Note, Progress
+from cnnviz.results.target import Target
+from cnnviz.training.loop import Trainer
+from cnnviz.training.ranks import Ranks
+
+_RESUME = "resume."
+_SAVE_SECONDS, _REPORT_SECONDS = 60, 0.25
+_QUICKEST_SAVES = 2  # seconds; the epochs of a small data set are shorter than a save
+_SMALL_MODEL = 100_000  # parameters; below this, casting to bfloat16 costs a CPU what it saves
+
+
+def mixed_dtype(module: nn.Module, device: torch.device) -> torch.dtype:
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    large = sum(weight.numel() for weight in module.parameters()) > _SMALL_MODEL
+    pays = large and device.type == "cpu" and has_native_bfloat16()
+    return torch.bfloat16 if pays else torch.float32
+
+
+@dataclass
+class Run:
+    checkpoint: Checkpoint  # as last saved; a new run's has no weights
+    target: Target
+    ranks: Ranks
+    listener: Listener
+
+    def complete(self, trainer: Trainer, validate: Callable[[], dict[str, float]]) -> None:
+        """Ctrl-C saves the run after the current step, and is then raised again."""
+        if self.checkpoint.weights:
+            self._restore(trainer)
+        history = list(self.checkpoint.card.history)
+        saved = reported = time.monotonic()
+        with _deferred_interrupt() as interrupted:
+            while trainer.step < trainer.steps:
+                for _ in trainer.epoch():
+                    now, patience = time.monotonic(), _SAVE_SECONDS
+                    if not trainer.step % trainer.epoch_steps:
+                        history.append(self._end_epoch(trainer, validate))
+                        patience = _QUICKEST_SAVES if self.checkpoint.weights else 0
+                    if now - reported > _REPORT_SECONDS:
+                        reported, figures = now, _spelled(trainer.running(everyone=False))
+                        self.listener(Progress("train", trainer.step / trainer.steps, figures))
+                    wishes = torch.tensor([interrupted.is_set(), now - saved >= patience])
+                    stop, save = self.ranks.sum(wishes.int()).tolist()
+                    if stop or save or trainer.step == trainer.steps:
+                        self._save(trainer, history)
+                        saved = time.monotonic()
+                    if stop:
+                        self.listener(Note(f"Saved {self.target.path}. --resume goes on from it."))
+                        raise KeyboardInterrupt
+
+    def _end_epoch(
+        self, trainer: Trainer, validate: Callable[[], dict[str, float]]
+    ) -> dict[str, float]:
+        figures = trainer.running(everyone=True)
+        if not math.isfinite(figures["loss"]):
+            raise RunError("The loss is no longer a number. Train with a lower --lr.")
+        figures |= validate()
+        epoch, epochs = (steps // trainer.epoch_steps for steps in (trainer.step, trainer.steps))
+        self.listener(Note(f"Epoch {epoch}/{epochs}: {_spelled(figures)}"))
+        return figures
+
+    def _save(self, trainer: Trainer, history: list[dict[str, float]]) -> None:
+        unfinished, old = trainer.step < trainer.steps, self.checkpoint
+        extras = {name: x for name, x in old.extras.items() if not name.startswith(_RESUME)}
+        if unfinished:
+            extras |= {_RESUME + name: tensor for name, tensor in trainer.state().items()}
+        card = replace(old.card, history=tuple(history), unfinished=unfinished)
+        self.checkpoint = Checkpoint(card, dict(trainer.module.state_dict()), extras)
+        if self.ranks.leads:
+            self.target.write(self.checkpoint.encode())
+
+    def _restore(self, trainer: Trainer) -> None:
+        fit_weights(trainer.module, self.checkpoint.weights, self.target.path.name)
+        try:
+            trainer.restore({n.removeprefix(_RESUME): x for n, x in self.checkpoint.extras.items()})
+        except (KeyError, RuntimeError) as error:
+            raise InputError(f"{self.target.path} is damaged, and can't be resumed.") from error
+        self.listener(Note(f"Resuming at step {trainer.step:,} of {trainer.steps:,}"))
+
+
+def _spelled(figures: dict[str, float]) -> str:
+    return ", ".join(
+        f"{name.replace('_', ' ')} {value:{'.2%' if 'accuracy' in name else '.4f'}}"
+        for name, value in figures.items()
+    )
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """Half a step leaves weights that no unbroken run has. A second Ctrl-C is final."""
+    asked = threading.Event()
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield asked
+        return
+    first = math.inf
+
+    def remember(*_: object) -> None:
+        nonlocal first
+        if time.monotonic() - first > 1:  # torchrun repeats the terminal's signal at once
+            raise KeyboardInterrupt
+        first = min(first, time.monotonic())
+        asked.set()
+
+    signal.signal(signal.SIGINT, remember)
+    try:
+        yield asked
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -24,7 +24,9 @@ class Digits(torch.utils.data.Dataset):
 
     def __init__(self, pictures, labels):
         self.pictures, self.labels = pictures[:, 0].numpy(), labels.tolist()
-        self.transform = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.13, 0.31)])
+        self.transform = transforms.Compose(
+            [transforms.ToTensor(), transforms.Normalize(0.13, 0.31)]
+        )
 
     def __len__(self):
         return len(self.labels)

@@ -22,7 +22,9 @@ def bars(count, seed=0, side=16):
 
 
 def idx(array):
-    return struct.pack(f">3sB{array.ndim}I", b"\0\0\x08", array.ndim, *array.shape) + array.tobytes()
+    return (
+        struct.pack(f">3sB{array.ndim}I", b"\0\0\x08", array.ndim, *array.shape) + array.tobytes()
+    )
 
 
 def write_idx(folder, train=300, test=60, zipped=False, test_seed=1):

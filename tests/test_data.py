@@ -83,7 +83,8 @@ def md5(path):
 
 
 @pytest.mark.parametrize(
-    ("name", "kind", "label"), [("mnist", "MNIST", "1"), ("fashion-mnist", "FashionMNIST", "Trouser")]
+    ("name", "kind", "label"),
+    [("mnist", "MNIST", "1"), ("fashion-mnist", "FashionMNIST", "Trouser")],
 )
 def test_named_data_downloads_once(server, monkeypatch, name, kind, label):
     kind = getattr(torchvision.datasets, kind)
@@ -129,7 +130,11 @@ def test_class_folders_as_people_keep_them():
     (root / "slanted/loop").symlink_to("..")
     notes = []
     data = read("archive", listener=notes.append)
-    assert data.labels == list(NAMES) and data.parts["train"].targets.bincount().tolist() == [4, 5, 3]
+    assert data.labels == list(NAMES) and data.parts["train"].targets.bincount().tolist() == [
+        4,
+        5,
+        3,
+    ]
     assert data.unreadable == [str(root / "slanted/cut.jpg")]
     assert "cut.jpg" in str(notes) and "1 of 13" in str(notes)
     assert pixels(data.parts["train"]).shape[1:] == (3, 16, 16)

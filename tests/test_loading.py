@@ -113,7 +113,7 @@ def test_a_package_path_is_a_model():
     [
         ("vgg61", "Did you mean.*vgg16"),
         ("models:Smal", "Did you mean Small"),
-        ("a.pth", "--weights"),
+        ("a.pth", "Can't open the checkpoint"),
     ],
 )
 def test_bad_models_are_refused(model, message):

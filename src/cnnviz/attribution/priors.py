@@ -13,12 +13,12 @@ from cnnviz.attribution.objectives import Objective, View
 from cnnviz.attribution.optimizers import Adam, Proximal
 from cnnviz.attribution.transforms import (
     Blur,
-    gaussian,
     Resize,
     Roll,
     Schedule,
     Transform,
     Warp,
+    gaussian,
     random_streams,
 )
 from cnnviz.backbone.appearance import Appearance
@@ -171,7 +171,9 @@ class Synthesizer:
     ) -> Ascent:
         """For digits and their kin. The data's statistics shape the strokes, and know no class."""
         weights = 0.1 * gaussian(streams, data.axes.shape[:1], self.net.device)
-        canvas = Principal(weights, resize(data.mean[None], self.size), resize(data.axes, self.size))
+        canvas = Principal(
+            weights, resize(data.mean[None], self.size), resize(data.axes, self.size)
+        )
         warp = Warp(streams, self.feed, self.net.background, shift=0.02 * self._extent, degrees=5)
         rate = _FIGURE_RATE * min(1, OBJECT_STEPS / self.steps) ** 0.5
         optimizer = Adam(rate, _FIGURE_SHRINK)

@@ -26,7 +26,9 @@ def random_streams(seed: int, keys: Sequence[int]) -> list[torch.Generator]:
     return [torch.Generator().manual_seed(int(state)) for state in states]
 
 
-def gaussian(streams: Sequence[torch.Generator], shape: Sequence[int], device: torch.device) -> Tensor:
+def gaussian(
+    streams: Sequence[torch.Generator], shape: Sequence[int], device: torch.device
+) -> Tensor:
     noise = torch.stack([torch.randn(tuple(shape), generator=stream) for stream in streams])
     return noise.to(device, non_blocking=True)
 

@@ -114,6 +114,7 @@ def train(
             start = Start(str(architecture), settings, pretrained, weights, listener)
             source = find_data(data, listener)
         shape = start.input_shape(shape, source)
+        require_memory(start.memory(start.blueprint(shape, 2), 2), ranks.device)  # before reading
         found = _named(source.read(shape, source.splits, listener), labels)
         learned, validation, test, extras = _divide(found, listener)
         sample = learned.sample(max(16, _SAMPLE_VALUES // math.prod(shape)))
@@ -242,7 +243,7 @@ def _learn(
 ) -> None:
     assert settings.epochs and settings.batch and settings.lr
     card, ranks = run.checkpoint.card, run.ranks
-    require_memory(start.memory(card, settings.batch // ranks.count), ranks.device)
+    require_memory(start.memory(card.blueprint, settings.batch // ranks.count), ranks.device)
     torch.default_generator.manual_seed(settings.seed)
     module, head = start.module(card)
     mean, std = (torch.tensor(x, device=ranks.device).view(-1, 1, 1) for x in (card.mean, card.std))

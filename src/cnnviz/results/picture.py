@@ -34,15 +34,16 @@ class Picture:
     def caption(self) -> list[str]:
         figures = self.figures
         name = self.stem
-        if "label" in figures:
+        if "label" in figures and figures["label"] != str(figures["unit"]):
             name = f"{figures['unit']} {figures['label']}"
         elif "unit" in figures:
-            name = f"unit {figures['unit']}"
+            name = f"{'class' if 'confidence' in figures else 'unit'} {figures['unit']}"
         details = [flag for flag in ("dead", "stalled", "unfinished") if figures.get(flag)]
         details += [
-            f"{key} {figures[key]:.4g}" for key in ("activation", "score") if key in figures
+            f"{key} {figures[key]:.3g}" for key in ("activation", "score") if key in figures
         ]
-        return [name, ", ".join(details)]
+        sure = [f"confidence {figures['confidence']:.3f}"] if "confidence" in figures else []
+        return [name, ", ".join(details), *sure]
 
 
 def sheet_recipe(recipes: Sequence[Recipe]) -> Recipe:

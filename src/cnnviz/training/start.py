@@ -54,38 +54,39 @@ class Start:
             raise InputError(f"{self._base.name} was trained on {self._base.channels} channel(s).")
         return given or self._base.record.input_shape
 
+    def blueprint(self, shape: Shape, classes: int) -> Blueprint:
+        if self._base and self._base.blueprint:
+            return replace(self._base.blueprint, input_shape=shape, classes=classes)
+        width = float(self._settings.width)
+        return Blueprint(architecture=self._name, input_shape=shape, classes=classes, width=width)
+
     def card(self, shape: Shape, labels: Sequence[str], sample: Tensor) -> Card:
+        plan = self.blueprint(shape, len(labels))
         if self._base:
-            assert self._base.blueprint is not None
-            plan = replace(self._base.blueprint, input_shape=shape, classes=len(labels))
             mean, std = self._base.record.mean, self._base.record.std
         else:
-            width = float(self._settings.width)
-            plan = Blueprint(
-                architecture=self._name, input_shape=shape, classes=len(labels), width=width
-            )
             mean, std = (
                 tuple(round(value, 4) for value in values.tolist())
                 for values in (sample.mean((0, 2, 3)), sample.std((0, 2, 3)).clamp_min(0.01))
             )
         return Card(blueprint=plan, labels=tuple(labels), mean=mean, std=std)
 
-    def memory(self, card: Card, batch: int) -> int:
+    def memory(self, plan: Blueprint, batch: int) -> int:
         """An estimate of a step's bytes, from a pass that allocates nothing."""
         values = []
         with torch.device("meta"):
-            module = build(card.blueprint)
+            module = build(plan)
         weights = sum(weight.numel() for weight in module.parameters())
-        if weights * 16 < 1 << 27 and max(card.blueprint.size) <= 64 and batch <= 256:
+        if weights * 16 < 1 << 27 and max(plan.size) <= 64 and batch <= 256:
             return 0  # a pass on the meta device takes a second to start
         for layer in module.modules():
             if isinstance(layer, nn.Conv2d | nn.Linear):
                 layer.register_forward_hook(lambda _, __, output: values.append(output.numel()))
         try:
-            module.eval()(torch.empty(1, *card.blueprint.input_shape, device="meta"))
+            module.eval()(torch.empty(1, *plan.input_shape, device="meta"))
         except (RuntimeError, AssertionError) as error:
             raise InputError(
-                f"{self._name} can't take the input shape {card.blueprint.input_shape}: "
+                f"{self._name} can't take the input shape {plan.input_shape}: "
                 f"{first_line(error)}. Choose another with --input-shape."
             ) from error
         return 4 * (6 * weights + 2 * batch * sum(values))

@@ -1,7 +1,8 @@
 """ResNet (He et al. 2015), from torchvision's blocks and with its module names."""
 
-from torch import nn
-from torchvision.models.resnet import BasicBlock, Bottleneck, conv1x1
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torchvision.models.resnet import BasicBlock, Bottleneck
 
 from cnnviz.backbone.architectures.blueprint import Blueprint
 from cnnviz.backbone.architectures.parts import init_convolutions, named
@@ -33,7 +34,9 @@ def build(plan: Blueprint) -> nn.Module:
         planes, stride = plan.scaled(base * 2**index), 2 if index else 1
         outputs, shortcut = planes * block.expansion, None
         if stride > 1 or outputs != channels:
-            shortcut = nn.Sequential(conv1x1(channels, outputs, stride), nn.BatchNorm2d(outputs))
+            shortcut = nn.Sequential(
+                Projection(channels, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)
+            )
         stage = nn.Sequential(block(channels, planes, stride, shortcut))
         stage.extend(block(outputs, planes) for _ in range(depth - 1))
         for member in stage:  # each starts near the identity, which deep stacks need
@@ -45,3 +48,12 @@ def build(plan: Blueprint) -> nn.Module:
     model.fc = nn.Linear(channels, plan.classes)
     init_convolutions(model)
     return model
+
+
+class Projection(nn.Conv2d):
+    """oneDNN crashes on the weight gradient of a strided 1x1 convolution of few channels."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.training and self.in_channels < 16:
+            return F.conv2d(input[:, :, :: self.stride[0], :: self.stride[1]], self.weight)
+        return super().forward(input)

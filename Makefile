@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
+PHOTO ?= samples/cat.jpg
+PAINTING ?= samples/style-mosaic.jpg
 
 .PHONY: tutorial demo test lint bench
 
@@ -28,14 +30,14 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The peers get an environment of their own, which sees our torch. lucent's pins are stale.
+# The peers get an environment of their own, which sees our torch. Their pins are stale.
 $(PEERS)/installed: .venv/installed
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/python -m pip install --quiet ipython decorator
-	$(PEERS)/bin/python -m pip install --quiet --no-deps torch-lucent==0.1.8 kornia kornia_rs
+	$(PEERS)/bin/python -m pip install --quiet ipython decorator opencv-python-headless scikit-learn
+	$(PEERS)/bin/python -m pip install --quiet --no-deps torch-lucent==0.1.8 kornia kornia_rs \
+		dreamlens==0.1.1 torch-dreams==4.0.0 neural-style==0.5.7 neural-dream==0.0.4
 	echo $(abspath .venv)/lib/python*/site-packages > "$$(echo $(PEERS)/lib/python*/site-packages)/torch.pth"
 	touch $@
 
 bench: $(PEERS)/installed
-	$(BIN)/python benchmarks/vgg_pass.py
-	$(BIN)/python benchmarks/feature_race.py $(PEERS)/bin/python
+	$(BIN)/python benchmarks/race.py $(PEERS)/bin/python $(PHOTO) $(PAINTING)

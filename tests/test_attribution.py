@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import cnnviz
 import models
@@ -152,3 +153,34 @@ def test_bad_objectives_are_refused_before_any_step(small, objective):
     with pytest.raises(InputError):
         maximize(small, objective, listener=events.append)
     assert not events
+
+
+class HostReads(TorchDispatchMode):
+    """Counts the values that Python reads. On a GPU, each read waits for all queued work."""
+
+    count = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        random = func is torch.ops.aten.randint.generator  # drawn on the host, and read there
+        self.count += (func is torch.ops.aten._local_scalar_dense.default) - random
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        *(
+            lambda net, _, n, p=p: cnnviz.visualize(net, "conv2", 1, prior=p, steps=n)
+            for p in PRIORS
+        ),
+        lambda net, photo, n: cnnviz.dream(photo, net, size=32, octaves=1, steps=n),
+        lambda net, photo, n: cnnviz.stylize(photo, photo, net, size=32, steps=n),
+    ],
+)
+def test_a_step_reads_nothing_back(small, cat, job):
+    counts = []
+    for steps in (8, 8, 12):
+        with HostReads() as reads:
+            job(small, cat, steps)
+        counts.append(reads.count)
+    assert counts[1] == counts[2]

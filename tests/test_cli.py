@@ -113,3 +113,15 @@ def test_help_and_models_import_no_torch(arguments):
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
     assert "torch" not in imported
+
+
+def test_a_resnet_skips_the_model_zoos_and_they_still_load_later():
+    script = """
+import sys
+from cnnviz_cli.options import ModelOptions
+assert ModelOptions("resnet18").load(print).labels.name(1) == "goldfish"
+assert "torch._dynamo" not in sys.modules
+import timm, torchvision
+assert torchvision.models.alexnet and torchvision.ops.nms and timm.is_model("resnet18")
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

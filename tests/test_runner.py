@@ -1,6 +1,7 @@
 """The fast path against the stock model."""
 
 import copy
+from itertools import product
 
 import pytest
 import torch
@@ -9,8 +10,9 @@ from torch.nn import functional as F
 
 import cnnviz
 import models
-from cnnviz.backbone import kernels
-from cnnviz.backbone.gates import soft_max_pool, soft_relu
+from cnnviz.backbone import kernels, lean, rewrites
+from cnnviz.backbone.gates import soft_relu
+from cnnviz.backbone.graphs import Graphs
 from cnnviz.backbone.kernels import FrozenConv, Geometry, winograd
 from cnnviz.backbone.runner import Runner
 
@@ -141,12 +143,58 @@ def test_soft_gates_change_only_the_gradient(small):
 
 def test_soft_gates_follow_the_scale_of_each_picture():
     x = torch.randn(1, 50) * torch.tensor([[1.0], [1000.0]])
-    (gate,) = torch.autograd.grad(soft_relu(0.5, x.requires_grad_()).sum(), x)
+    (gate,) = torch.autograd.grad(soft_relu(torch.tensor(0.5), x.requires_grad_()).sum(), x)
     torch.testing.assert_close(gate[0], gate[1])
     assert torch.equal(gate > 0.5, x > 0)
 
 
 def test_soft_pooling_shares_out_the_gradient():
     x = torch.tensor([[[[1.0, 2.0], [4.0, 3.0]]]], requires_grad=True)
-    (gradient,) = torch.autograd.grad(soft_max_pool(0.4, x, 2).sum(), x)
+    (gradient,) = torch.autograd.grad(lean.max_pool(x, 2, spread=torch.tensor(0.4)).sum(), x)
     assert gradient.flatten().tolist() == pytest.approx([0.1, 0.1, 0.7, 0.1])
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("kernel", [(1, 1), (2, 2), (3, 3), (4, 5), (7, 7)])
+def test_the_gradient_on_pixels_is_exact(kernel, stride):
+    for padding, sides in product([(0, 0), (1, 0), (3, 2)], [(7, 8), (12, 11)]):
+        x, weight = torch.randn(2, 3, *sides, requires_grad=True), torch.randn(5, 3, *kernel)
+        ours = FrozenConv(weight, None, Geometry((stride, stride), padding), x.shape)(x)
+        stock = F.conv2d(x, weight, None, stride, padding)
+        found, expected = (torch.autograd.grad(y.square().sum(), x)[0] for y in (ours, stock))
+        assert error(found, expected) < 1e-5
+
+
+def test_lean_gates_keep_the_gradient(pretrained, monkeypatch):
+    monkeypatch.setattr(rewrites, "_LEAN_ABOVE", 0)
+    for model, layer in (("vgg16", "pool2"), ("resnet18", "layer1")):
+        assert (
+            max(errors_against_stock(pretrained(model), [layer], torch.rand(2, 3, 35, 46))) < 1e-3
+        )
+
+
+@pytest.mark.parametrize("name", ["forked", "shared", "even", "reflected", "normed"])
+def test_a_narrowed_layer_has_just_those_units(name):
+    net, x = cnnviz.load(models.Awkward()), torch.rand(2, 3, 16, 16)
+    layer = net.layers[name]
+    runner = Runner(net, [layer])
+    whole = runner.stock(x)[layer.name]
+    for units in ([5, 1, 1], [0, 7, 2]):
+        runner.narrow(units)
+        torch.testing.assert_close(runner(x)[layer.name], whole[:, units], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("fault", [None, "stale", "raises"])
+def test_a_graph_is_used_only_if_it_agrees(monkeypatch, fault):
+    def run(x):
+        return {"y": x.cumsum(3)}
+
+    def record(function, samples):
+        if fault == "raises":
+            raise RuntimeError("not capturable")
+        return lambda x: {"y": function(x)["y"] * (2 if fault else 1), "graphed": x * 0}
+
+    monkeypatch.setattr(torch.cuda, "make_graphed_callables", record)
+    graphs = Graphs(run)
+    outputs = [graphs(torch.rand(1, 1, 2, 4), None) for _ in range(5)]
+    assert "graphed" not in outputs[0] and ("graphed" in outputs[-1]) == (fault is None)

@@ -156,7 +156,7 @@ def test_a_run_that_diverges_fails(data, monkeypatch):
 
 
 def test_mixed_precision_learns(data, monkeypatch):
-    monkeypatch.setattr(run, "has_native_bfloat16", lambda: True)
+    monkeypatch.setattr(run, "has_native_bfloat16", lambda device: True)
     notes = []
     assert cnnviz.train("mlp", data, epochs=8, listener=notes.append).accuracy > 0.9
     assert any("bfloat16" in note.text for note in notes if isinstance(note, Note))

@@ -18,7 +18,7 @@ from cnnviz.settings import (
 from cnnviz_cli.options import ModelOptions, OutputOptions, PrecisionOption, Seed, Size, Units
 from cnnviz_cli.terminal import Terminal
 
-_STEPS = f"{TEXTURE_STEPS} for feature maps, else {OBJECT_STEPS}"
+_STEPS = f"{TEXTURE_STEPS[0]} to {TEXTURE_STEPS[1]} for feature maps, else {OBJECT_STEPS}"
 Layer = Annotated[
     str | None, Option(help="A module path, a paper name such as conv3_1, convN or fcN.")
 ]

@@ -11,6 +11,7 @@ import cnnviz
 from cnnviz.errors import InputError
 from cnnviz.progress import Listener
 from cnnviz.settings import DEFAULT_MODEL, Precision
+from cnnviz_cli.imports import defer_model_zoos
 
 if TYPE_CHECKING:
     from cnnviz.backbone.network import Network
@@ -65,6 +66,8 @@ class ModelOptions:
     device: Device = None
 
     def load(self, listener: Listener) -> "Network":
+        if self.model.lower().startswith(("vgg", "resnet")) and self.model.isalnum():
+            defer_model_zoos()
         return cnnviz.load(
             self.model,
             weights=self.weights,

@@ -18,8 +18,8 @@ DEFAULT_MODEL = "vgg16"
 DEFAULT_UNIT_COUNT = 16
 MOST_CLASSES_BY_DEFAULT = 20
 FILTER_SIZE = 128
-TEXTURE_STEPS = 64  # for feature maps
-OBJECT_STEPS = 48  # for fully connected and output neurons
+TEXTURE_STEPS = (44, 76)  # for shallow and for deep feature maps
+OBJECT_STEPS = 40  # for fully connected and output neurons
 DREAM_SIZE = 1024
 TOP_LABELS = 5
 
@@ -120,7 +120,7 @@ class DreamSettings(PictureSettings):
 class StyleSettings(PictureSettings):
     size: int = 512
     steps: int = 300
-    tolerance: float = 0.02
+    tolerance: float = 0.06
     style_layers: tuple[str, ...] = ()
     content_layer: str | None = None
     content_weight: float = 0.1

@@ -10,6 +10,7 @@ from cnnviz.attribution.canvases import Canvas
 from cnnviz.attribution.objectives import Objective, View
 from cnnviz.attribution.optimizers import Optimizer
 from cnnviz.attribution.transforms import Schedule, Transform, at
+from cnnviz.backbone.machine import reusing_memory
 from cnnviz.backbone.runner import Runner
 from cnnviz.errors import RunError
 
@@ -33,6 +34,11 @@ class Outcome:
 
 def ascend(runner: Runner, ascent: Ascent, on_step: Callable[[], None]) -> Outcome:
     """Ctrl-C ends the loop and keeps the pictures; the caller must pass the interruption on."""
+    with reusing_memory(ascent.canvas.size):
+        return _climb(runner, ascent, on_step)
+
+
+def _climb(runner: Runner, ascent: Ascent, on_step: Callable[[], None]) -> Outcome:
     canvas, optimizer = ascent.canvas, ascent.optimizer
     steps, interrupted = 0, False
     try:

@@ -24,6 +24,7 @@ class Spectrum:
 
 class Canvas:
     parameters: Tensor
+    size: Size
 
     def render(self) -> Tensor:
         """The pictures, (N, C, H, W)."""
@@ -43,6 +44,7 @@ class Canvas:
 
 class Pixels(Canvas):
     def __init__(self, start: Tensor) -> None:
+        self.size = (start.shape[2], start.shape[3])
         self.parameters = start.clamp(0, 1).requires_grad_()
 
     def render(self) -> Tensor:
@@ -56,7 +58,7 @@ class Fourier(Canvas):
     """Scaled spectra in decorrelated colour, behind a sigmoid."""
 
     def __init__(self, noise: Tensor, spectrum: Spectrum) -> None:
-        size = self._size = (noise.shape[2], noise.shape[3])
+        size = self.size = (noise.shape[2], noise.shape[3])
         frequencies = _frequencies(size).to(noise.device)
         lowest = spectrum.flat_below / max(size)
         self._scale = _amplitudes(frequencies, spectrum.decay, lowest)[..., None]
@@ -84,7 +86,7 @@ class Fourier(Canvas):
 
     def _planes(self, parameters: Tensor) -> Tensor:
         spectra = torch.view_as_complex(parameters * self._scale)
-        return torch.fft.irfft2(spectra, self._size, norm="ortho")
+        return torch.fft.irfft2(spectra, self.size, norm="ortho")
 
 
 class Principal(Canvas):
@@ -94,6 +96,7 @@ class Principal(Canvas):
 
     def __init__(self, weights: Tensor, mean: Tensor, axes: Tensor) -> None:
         self._mean, self._axes = mean.to(weights.device), axes.to(weights.device)
+        self.size = (mean.shape[2], mean.shape[3])
         self.parameters = weights.requires_grad_()
 
     def render(self) -> Tensor:
@@ -108,18 +111,18 @@ class Principal(Canvas):
 class Retouch(Canvas):
     """A picture plus a change in which coarse forms move more readily than fine grain.
 
-    The sum may leave [0, 1]: clip it before the network.
+    The sum may leave [0, 1]: clip it before the network. Forms above `coarsest` pixels move alike.
     """
 
-    def __init__(self, start: Tensor, decay: float, chroma: float) -> None:
+    def __init__(self, start: Tensor, decay: float, chroma: float, coarsest: int = 16) -> None:
         self._start = start
-        self._size = (start.shape[2], start.shape[3])
-        self._scale = _amplitudes(_frequencies(self._size), decay, lowest=1 / 16).to(start.device)
+        self.size = (start.shape[2], start.shape[3])
+        self._scale = _amplitudes(_frequencies(self.size), decay, 1 / coarsest).to(start.device)
         self._colours = _colour_axes(start.shape[1], chroma).to(start.device)
         self.parameters = start.new_zeros(start.shape).requires_grad_()
 
     def render(self) -> Tensor:
-        change = torch.fft.irfft2(torch.fft.rfft2(self.parameters) * self._scale, self._size)
+        change = torch.fft.irfft2(torch.fft.rfft2(self.parameters) * self._scale, self.size)
         return self._start + _mix(self._colours, change)
 
 

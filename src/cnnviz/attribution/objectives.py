@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -116,7 +117,7 @@ def direction(layer: str, vector: Tensor | Sequence[float]) -> Objective:
             raise InputError(
                 f"The direction has {len(unit_vector)} entries, and {layer} {means.shape[1]} units."
             )
-        return means @ unit_vector.to(means.device)
+        return means @ unit_vector.to(means.device, non_blocking=True)
 
     return Objective(score, f"direction({layer})")
 
@@ -169,4 +170,10 @@ def _pick(values: Tensor, unit: UnitPerPicture, layer: str) -> Tensor:
     parse_units(units, width, layer)
     if len(units) != count:
         raise InputError(f"There are {len(units)} units for a batch of {count} pictures.")
-    return values[list(range(count)), units]
+    return values.gather(1, _indices(tuple(map(int, units)), values.device))[:, 0]
+
+
+@lru_cache(maxsize=16)
+def _indices(units: tuple[int, ...], device: torch.device) -> Tensor:
+    """Kept, since a copy to the GPU at every step would wait for all queued work."""
+    return torch.tensor(units, device=device)[:, None]

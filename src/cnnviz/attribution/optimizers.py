@@ -3,6 +3,7 @@
 import math
 from collections import deque
 
+import torch
 from torch import Tensor
 
 from cnnviz.attribution.canvases import Canvas
@@ -109,50 +110,53 @@ class LBFGS(Optimizer):
     def __init__(self, tolerance: float) -> None:
         self._tolerance = tolerance
         self._pairs: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=self.HISTORY)
-        self._last: tuple[Tensor, Tensor, float] | None = None
-        self._best: Tensor | None = None
-        self._lowest: list[float] = []
+        self._lowest: list[Tensor] = []
 
     def step(self, canvas: Canvas, gradient: Tensor, score: Tensor, fraction: float) -> None:
-        point, gradient, loss = canvas.parameters.view(-1), gradient.flatten(), -float(score)
-        if self._last is None and not math.isfinite(loss):
-            raise RunError("The loss is not a number. Check the weights, or choose other layers.")
-        here = point.clone()
-        self._record(here, loss)
-        if self._last:
-            last_point, last_gradient, last_loss = self._last
-            if not loss <= 1.1 * last_loss:
-                point.lerp_(last_point, 0.7)
-                return
-            move, change = here - last_point, last_gradient - gradient
-            if (curvature := move @ change) > 0:
-                self._pairs.append((move, change, curvature))
-        self._last = (here, gradient, loss)
-        point += self._direction(gradient)
+        """Choices are made with `where`, so that a GPU is never waited for."""
+        point, gradient, loss = canvas.parameters.view(-1), gradient.flatten(), -score
+        if not self._lowest:
+            if not loss.isfinite():
+                raise RunError(
+                    "The loss is not a number. Check the weights, or choose other layers."
+                )
+            self._best, self._last = point.clone(), (point.clone(), gradient, loss)
+            self._scale = self._FIRST_STEP / gradient.square().mean().sqrt().clamp_min(1e-30)
+            self._lowest.append(loss)
+            point += self._scale * gradient
+            return
+        self._record(point, loss)
+        last_point, last_gradient, last_loss = self._last
+        # After a bad step we stay at the last point, and try a shorter step from there.
+        good = (loss <= 1.1 * last_loss).to(point.dtype)
+        move, change = point - last_point, (last_gradient - gradient).nan_to_num_().mul_(good)
+        curvature = move @ change
+        self._pairs.append((move, change, torch.where(curvature > 0, 1 / curvature, 0)))
+        self._scale = torch.where(curvature > 0, curvature / (change @ change), self._scale)
+        gradient, here = last_gradient - change, last_point.lerp(point, good)
+        self._last = (here, gradient, torch.where(good > 0, loss, last_loss))
+        torch.add(here, (0.3 * move).lerp_(self._direction(gradient), good), out=point)
 
     def finish(self, canvas: Canvas) -> None:
-        if self._best is not None:
+        if self._lowest:
             canvas.parameters.view(-1).copy_(self._best)
 
-    def _record(self, point: Tensor, loss: float) -> None:
+    def _record(self, point: Tensor, loss: Tensor) -> None:
         lowest = self._lowest
-        if not lowest or loss < lowest[-1]:
-            self._best = point
-        lowest.append(min(lowest[-1], loss) if lowest else loss)
-        if len(lowest) > 2 * self.WINDOW:  # the first steps only learn the curvature
-            gain = lowest[-1 - self.WINDOW] - lowest[-1]
-            self.converged = gain < self._tolerance * max(lowest[-1], self._NEGLIGIBLE)
+        self._best = self._best.lerp(point, (loss < lowest[-1]).to(point.dtype))
+        lowest.append(lowest[-1].fmin(loss))
+        # The first steps only learn the curvature.
+        if len(lowest) > 2 * self.WINDOW and (point.is_cpu or len(lowest) % self.WINDOW == 0):
+            before, now = float(lowest[-1 - self.WINDOW]), float(lowest[-1])
+            self.converged = before - now < self._tolerance * max(now, self._NEGLIGIBLE)
 
     def _direction(self, gradient: Tensor) -> Tensor:
-        """The two-loop recursion (Nocedal 1980)."""
-        if not self._pairs:
-            return self._FIRST_STEP * _unit_rms(gradient[None])[0]
+        """The two-loop recursion (Nocedal 1980). A pair without curvature has the weight 0."""
         direction, weights = gradient.clone(), []
-        for move, change, curvature in reversed(self._pairs):
-            weights.append(move @ direction / curvature)
+        for move, change, inverse in reversed(self._pairs):
+            weights.append(move @ direction * inverse)
             direction.addcmul_(change, -weights[-1])
-        _, change, curvature = self._pairs[-1]
-        direction *= curvature / (change @ change)
-        for (move, change, curvature), weight in zip(self._pairs, reversed(weights), strict=True):
-            direction.addcmul_(move, weight - change @ direction / curvature)
+        direction *= self._scale
+        for (move, change, inverse), weight in zip(self._pairs, reversed(weights), strict=True):
+            direction.addcmul_(move, weight - change @ direction * inverse)
         return direction

@@ -18,6 +18,7 @@ from cnnviz.attribution.transforms import (
     Schedule,
     Transform,
     Warp,
+    at,
     gaussian,
     random_streams,
 )
@@ -41,19 +42,25 @@ class _Look:
     blur: Schedule  # fading, so that coarse structure settles first
 
 
+def _texture_look(depth: int) -> _Look:
+    """The more convolutions lie before a layer, the more and the calmer steps it needs."""
+    deep = min(1, max(0, (depth - 6) / 28))
+    steps = round(at(TEXTURE_STEPS, deep))
+    return _Look(
+        Spectrum(decay=at((1.0, 1.05), deep), flat_below=2.5, chroma=1.0),
+        steps,
+        rate=22 / steps,
+        shrink=at((0.05, 0.15), deep**0.6),
+        softness=(0.42, 0.1),
+        blur=(0.8, at((0.61, 0.54), deep**0.6)),
+    )
+
+
 # Objects hold together with softer gates and a steeper spectrum than textures want.
-_TEXTURE = _Look(
-    Spectrum(decay=1.0, flat_below=2.5, chroma=1.0),
-    TEXTURE_STEPS,
-    rate=0.28,
-    shrink=0.08,
-    softness=(0.4, 0.1),
-    blur=(0.8, 0.55),
-)
 _OBJECT = _Look(
     Spectrum(decay=1.15, flat_below=1.5, chroma=1.35),
     OBJECT_STEPS,
-    rate=0.36,
+    rate=0.4,
     shrink=0.25,
     softness=(1.3, 0.5),
     blur=(0.9, 0.4),
@@ -61,6 +68,10 @@ _OBJECT = _Look(
 
 _FIGURE_RATE, _FIGURE_SHRINK = 0.25, 3.0
 _FIGURE_SOFTNESS = (0.3, 0.0)
+
+_ENOUGH = (
+    192 / 224
+)  # of the input size; at 160 px, other networks recognize the pictures less often
 
 _PIXEL_RATE = 0.1
 _PIXEL_NOISE = 0.05
@@ -97,7 +108,9 @@ class Synthesizer:
         self.net, self.size, self.feed = net, size, net.feed_size(layers, size)
         self._settings, self._wrap = settings, wrap
         self._extent = min(extent or max(self.feed), max(self.feed))
-        self._look = _TEXTURE if all(layer.spatial for layer in layers) else _OBJECT
+        self._look = _OBJECT
+        if all(layer.spatial for layer in layers):
+            self._look = _texture_look(max(map(net.layers.depth, layers), default=0))
         whole = bool(layers) and not any(layer.spatial for layer in layers)
         self._data = net.appearance if whole else None  # a filter fits any part of a figure
         self.steps = settings.steps or self._look.steps
@@ -131,7 +144,7 @@ class Synthesizer:
 
     def trial(self, objective: Objective, keys: Sequence[int]) -> Tensor:
         """The pictures after a short, unhindered ascent, whose soft gates wake silent units."""
-        short = replace(self._bare(objective, keys), steps=_TRIAL_STEPS, softness=_TEXTURE.softness)
+        short = replace(self._bare(objective, keys), steps=_TRIAL_STEPS, softness=(0.4, 0.1))
         outcome = ascend(self.runner, short, lambda: None)
         if outcome.interrupted:
             raise KeyboardInterrupt
@@ -156,15 +169,29 @@ class Synthesizer:
             return self._figure(objective, streams, self._data)
         canvas = Fourier(0.02 * self._gaussian(streams), look.spectrum)
         room = min(1, self._extent / 64)  # small inputs have little room for blur
+        seen = self._seen_size()
+        shift = 0.047 * self._extent * max(seen) / max(self.feed)
         transforms: list[Transform] = [Roll(streams)] if self._wrap else []
         transforms += [
             Blur((room * look.blur[0], room * look.blur[1])),
-            Warp(streams, self.feed, self.net.background, shift=0.047 * self._extent),
+            Warp(streams, seen, self.net.background, shift),
         ]
         # Longer runs take smaller steps, or they would only saturate.
         rate = look.rate * min(1, look.steps / self.steps) ** 0.5
         optimizer = Adam(rate, look.shrink)
         return Ascent(objective, canvas, optimizer, self.steps, transforms, look.softness)
+
+    def _seen_size(self) -> Size:
+        """A network that averages over positions need not enlarge a small picture all the way."""
+        size = fit_size(self.feed, max(*self.size, round(_ENOUGH * max(self.feed))))
+        pooled = self._look is _OBJECT and self.net.layers.averages_positions()
+        fits = (
+            pooled
+            and size < self.feed
+            and min(size) >= 64
+            and self.net.reaches(self.runner.layers, size)
+        )
+        return size if fits else self.feed
 
     def _figure(
         self, objective: Objective, streams: Sequence[torch.Generator], data: Appearance

@@ -11,7 +11,7 @@ from cnnviz.attribution.priors import Synthesizer, picture_size
 from cnnviz.backbone.capture import Frozen, capture
 from cnnviz.backbone.layers import Layer
 from cnnviz.backbone.loading import Model, as_network
-from cnnviz.backbone.machine import own_state, pass_memory, require_memory, reusing_memory
+from cnnviz.backbone.machine import own_state, pass_memory, require_memory
 from cnnviz.backbone.network import Network
 from cnnviz.errors import InputError
 from cnnviz.imaging.pixels import to_image, to_tensor
@@ -47,8 +47,7 @@ def maximize(
     synthesizer = Synthesizer(net, layers, settings, picture_size(net, layers, size))
     require_memory(batch * pass_memory(net, layers, synthesizer.feed), net.device)
     meter = Meter(listener, "maximize", synthesizer.steps)
-    with reusing_memory():
-        outcome = synthesizer(goal, range(batch), meter.advance)
+    outcome = synthesizer(goal, range(batch), meter.advance)
     images = [to_image(picture) for picture in outcome.pictures]
     saved = torch.cat([to_tensor(image, net.channels) for image in images]).to(net.device)
     scores = synthesizer.measure(goal, saved).expand(batch).tolist()

@@ -54,7 +54,9 @@ class Blur:
             return pictures
         taps = torch.softmax(-0.5 * (torch.arange(-2, 3) / at(self.sigma, fraction)) ** 2, dim=0)
         channels = pictures.shape[1]
-        kernel = torch.outer(taps, taps).to(pictures.device).repeat(channels, 1, 1, 1)
+        kernel = (
+            torch.outer(taps, taps).to(pictures.device, non_blocking=True).repeat(channels, 1, 1, 1)
+        )
         return F.conv2d(F.pad(pictures, (2, 2, 2, 2), "reflect"), kernel, groups=channels)
 
 

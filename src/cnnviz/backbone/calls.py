@@ -35,6 +35,16 @@ class Interceptor(TorchFunctionMode):
         raise NotImplementedError
 
 
+class SkipConvolutions(Interceptor):
+    """For a pass that only tries a shape: an empty batch makes the same checks at no cost."""
+
+    def intercept(self, func: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if func is not F.conv2d or not args or args[0].ndim != 4:
+            return func(*args, **kwargs)
+        empty = func(args[0][:0], *args[1:], **kwargs)
+        return empty.new_ones(len(args[0]), *empty.shape[1:])
+
+
 def tensors_in(value: object) -> list[Tensor]:
     if isinstance(value, Tensor):
         return [value]

@@ -30,13 +30,14 @@ class Frozen:
         # A module that is still in use may update its buffers as it runs, so it gets copies.
         in_use = bool(self._training) or any(w.requires_grad for w in module.parameters())
         self._stand_ins: dict[str, Tensor] = {}
-        self.weight_ids: set[int] = set()
+        self.ids: dict[str, int] = {}  # of the tensors that a call runs with
         for name, tensor in chain(module.named_parameters(), module.named_buffers()):
             dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
             copy = in_use and not isinstance(tensor, nn.Parameter)
             if copy or tensor.requires_grad or tensor.dtype != dtype or tensor.device != device:
                 tensor = self._stand_ins[name] = tensor.detach().to(device, dtype, copy=copy)
-            self.weight_ids.add(id(tensor))
+            self.ids[name] = id(tensor)
+        self.weight_ids = set(self.ids.values())
 
     def __call__(
         self,

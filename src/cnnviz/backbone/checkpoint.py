@@ -4,6 +4,7 @@ One read from a file is untrusted data.
 """
 
 import json
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from cnnviz.backbone.architectures.blueprint import Blueprint
-from cnnviz.backbone.architectures.table import build
+from cnnviz.backbone.architectures.table import build, unallocated
 from cnnviz.backbone.weights import EXTRA, State, fit_weights, read_weights
 from cnnviz.errors import InputError
 from cnnviz.results.recipe import parse
@@ -50,7 +51,7 @@ class Checkpoint:
     def module(self, file: str) -> nn.Module:
         # Nothing is allocated for a blueprint that the file's tensors don't bear out. Some of
         # timm's models have buffers that no file holds, so those are built for real.
-        with torch.device("cpu" if self.card.blueprint.library == "timm" else "meta"):
+        with nullcontext() if self.card.blueprint.library == "timm" else unallocated():
             module = build(self.card.blueprint)
         fit_weights(module, self.weights, file)
         return module

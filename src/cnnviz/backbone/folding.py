@@ -45,11 +45,11 @@ class FoldFinder(Interceptor):
         self._made_by: dict[Tensor, Tensor] = {}
         self._readers: defaultdict[Tensor, list[BatchNorm | None]] = defaultdict(list)
         self._uses = Counter[Tensor]()
-        self._branches = False
+        self.branches = False
 
     def intercept(self, func: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         result = func(*args, **kwargs)
-        self._branches |= func in _LEAVE_TORCH
+        self.branches |= func in _LEAVE_TORCH
         if not tensors_in(result) and func is not Tensor.__setitem__:
             return result
         inputs = tensors_in((args, kwargs))
@@ -63,11 +63,14 @@ class FoldFinder(Interceptor):
             self._made_by[result] = conv_arguments(*args, **kwargs)[1]
         return result
 
+    def used_once(self, weight_id: int | None) -> bool:
+        return [count for tensor, count in self._uses.items() if id(tensor) == weight_id] == [1]
+
     def folds(self) -> dict[Tensor, BatchNorm]:
         """Batch norms by the weight of their convolution."""
         return {
             weight: norm
             for weight, (norm, *others) in self._readers.items()
-            if norm and not (norm.training or others or self._branches)
+            if norm and not (norm.training or others or self.branches)
             if self._uses[weight] == self._uses[norm.running_mean] == 1
         }

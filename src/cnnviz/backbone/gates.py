@@ -11,27 +11,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 
-def soft_relu(softness: float, input: Tensor, inplace: bool = False) -> Tensor:
+def soft_relu(softness: Tensor, input: Tensor, inplace: bool = False) -> Tensor:
     """ReLU with the backward gate `sigmoid(x / T)`; T is `softness` times the layer's scale."""
     return _SoftReLU.apply(input, softness, inplace)
-
-
-def soft_max_pool(
-    softness: float,
-    input: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Tensor:
-    """Max pooling that spreads the share `softness` of its gradient over the whole window."""
-    window = (kernel_size, stride or kernel_size, padding)
-    largest = F.max_pool2d(input, *window, dilation, ceil_mode)
-    if dilation not in (1, (1, 1), [1, 1]):
-        return largest
-    return _Blend.apply(largest, F.avg_pool2d(input, *window, ceil_mode), min(softness, 1))
 
 
 def _scale(x: Tensor) -> Tensor:
@@ -48,7 +30,7 @@ def _scale(x: Tensor) -> Tensor:
 
 class _SoftReLU(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, softness: float, inplace: bool) -> Tensor:
+    def forward(ctx: Any, x: Tensor, softness: Tensor, inplace: bool) -> Tensor:
         ctx.save_for_backward((x * (1 / (softness * _scale(x))).to(x.dtype)).sigmoid_())
         if inplace:
             ctx.mark_dirty(x)
@@ -57,16 +39,3 @@ class _SoftReLU(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return ctx.saved_tensors[0] * gradient, None, None
-
-
-class _Blend(torch.autograd.Function):
-    """The value of `exact`, with the gradient of a mix of it and `smooth`."""
-
-    @staticmethod
-    def forward(ctx: Any, exact: Tensor, smooth: Tensor, share: float) -> Tensor:
-        ctx.share = share
-        return exact.clone()
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
-        return gradient * (1 - ctx.share), gradient * ctx.share, None

@@ -88,7 +88,7 @@ def _key(label: str) -> str:
 
 def imagenet_labels() -> Labels:
     def read() -> Names:
-        from timm.data import ImageNetInfo
+        from timm.data.imagenet_info import ImageNetInfo
 
         info = ImageNetInfo()
         pairs = zip(info.label_descriptions(), info.label_names(), strict=True)

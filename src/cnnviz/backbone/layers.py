@@ -81,6 +81,15 @@ class Layers:
             details.append("before the final softmax or sigmoid")
         return f"{layer.name} ({', '.join(details)})"
 
+    def depth(self, layer: Layer) -> int:
+        """How many convolutions have run by the end of the layer."""
+        return sum(x.role == "conv" for x in self._layers[: self._layers.index(layer) + 1])
+
+    def averages_positions(self) -> bool:
+        """Whether the head sees the last feature map pooled to one position, as a ResNet's does."""
+        last = max((i for i, layer in enumerate(self) if layer.spatial), default=len(self._layers))
+        return any(x.role == "pool" and not x.spatial for x in self._layers[last + 1 :])
+
     def default_filter(self) -> Layer:
         convolutions = [layer for layer in self if layer.role == "conv"]
         if not convolutions:

@@ -9,6 +9,7 @@ import psutil
 import torch
 
 from cnnviz.backbone.layers import Layer
+from cnnviz.backbone.lean import is_large
 from cnnviz.backbone.network import Network
 from cnnviz.errors import InputError, first_line
 from cnnviz.imaging.pixels import Size
@@ -73,18 +74,18 @@ def own_state() -> Iterator[None]:
 
 
 @contextmanager
-def reusing_memory() -> Iterator[None]:
-    """Keep freed buffers for the next pass.
+def reusing_memory(size: Sequence[int] = (1, 1)) -> Iterator[None]:
+    """Keep freed buffers for the next pass, unless pictures of this size are large.
 
     glibc hands each large buffer back to the kernel, and faulting it in again costs more than
-    the ReLU that fills it.
+    the ReLU that fills it. But the gaps between kept buffers double a pass's memory.
     """
     if platform.libc_ver()[0] != "glibc":
         yield
         return
     libc = ctypes.CDLL(None)
-    for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
-        libc.mallopt(option, 2**31 - 1)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    libc.mallopt(_M_MMAP_THRESHOLD, 6 << 20 if is_large(size) else 2**31 - 1)
     try:
         yield
     finally:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from cnnviz.backbone.appearance import Appearance
 from cnnviz.backbone.architectures.blueprint import Blueprint
+from cnnviz.backbone.calls import SkipConvolutions
 from cnnviz.backbone.capture import Frozen, capture
 from cnnviz.backbone.labels import Labels
 from cnnviz.backbone.layers import Layer, Layers
@@ -125,7 +126,7 @@ class Network:
         picture = self.normalize(self.test_picture(size))
         try:
             with torch.no_grad():
-                capture(Frozen(self.module, self.device), picture, layers)
+                capture(Frozen(self.module, self.device), picture, layers, [SkipConvolutions()])
         except Exception:  # Models refuse a size with any exception that they like.
             return False
         return True

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cnnviz.backbone.calls import Function, Interceptor, conv_arguments
+from cnnviz.backbone import lean
+from cnnviz.backbone.calls import Function, Interceptor, conv_arguments, tensors_in
 from cnnviz.backbone.folding import BatchNorm
-from cnnviz.backbone.gates import soft_max_pool, soft_relu
+from cnnviz.backbone.gates import soft_relu
 from cnnviz.backbone.kernels import FrozenConv
 
 _RELUS = {F.relu, torch.relu, Tensor.relu}
 _INPLACE_RELUS = {torch.relu_, Tensor.relu_}
+_LEAN_ABOVE = 1 << 21  # values; for smaller maps, time matters more than memory
 
 
 class Rewrites(Interceptor):
@@ -22,15 +24,23 @@ class Rewrites(Interceptor):
     ) -> None:
         super().__init__()
         self.dtype = dtype
-        self.softness = 0.0
+        self.softness: Tensor | None = None
         self._weight_ids, self._folds = weight_ids, folds
         self._folded_means = {norm.running_mean for norm in folds.values()}
         self._convolutions: dict[tuple[Any, ...], FrozenConv] = {}
+        self._keep = True
+        self._narrowed: tuple[int, Tensor] | None = None
         self._cast_weights: dict[Tensor, Tensor] = {}
 
-    def forget_kernels(self) -> None:
-        """Kernels are prepared for one input shape, and are large."""
+    def prepare_for(self, size: Sequence[int]) -> None:
+        """Kernels serve one input shape. Winograd's in float32 are four times their weights."""
+        self._keep = self.dtype != torch.float32 or not lean.is_large(size)
         self._convolutions.clear()
+
+    def narrow(self, weight_id: int, units: Tensor | None) -> None:
+        """The convolution with this weight then computes only `units`, or all again."""
+        self._narrowed = None if units is None else (weight_id, units)
+        self._convolutions = {k: v for k, v in self._convolutions.items() if k[0] != weight_id}
 
     def intercept(self, func: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if func is F.conv2d:
@@ -41,13 +51,19 @@ class Rewrites(Interceptor):
             return F.linear(*map(self._cast, args), **{k: self._cast(v) for k, v in kwargs.items()})
         if func is Tensor.view and len(args) > 1 and not isinstance(args[1], torch.dtype):
             return Tensor.reshape(*args)  # `view` refuses to flatten channels-last tensors
-        if self.softness and func in _RELUS:
-            return soft_relu(self.softness, *args, **kwargs)
-        if self.softness and func in _INPLACE_RELUS:
-            return soft_relu(self.softness, args[0], inplace=True)
-        if self.softness and func is F.max_pool2d:
-            return soft_max_pool(self.softness, *args, **kwargs)
+        if func in _RELUS or func in _INPLACE_RELUS or func is F.max_pool2d:
+            return self._gate(func, args, kwargs)
         return func(*args, **kwargs)
+
+    def _gate(self, func: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
+        x, softness = tensors_in((args, kwargs))[0], self.softness
+        if not x.requires_grad or (softness is None and x.numel() < _LEAN_ABOVE):
+            return func(*args, **kwargs)
+        if func is F.max_pool2d:
+            spread = None if softness is None else softness.clamp_max(1)
+            return lean.max_pool(*args, **kwargs, spread=spread)
+        inplace = func in _INPLACE_RELUS or kwargs.get("inplace", False)
+        return lean.relu(x, inplace) if softness is None else soft_relu(softness, x, inplace)
 
     def _convolve(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
         x, weight, bias, geometry = conv_arguments(*args, **kwargs)
@@ -56,13 +72,16 @@ class Rewrites(Interceptor):
             computed = any(id(w) not in self._weight_ids for w in (weight, bias) if w is not None)
             if weight in self._folds:
                 weight, bias = self._folds[weight].fold(weight, bias)
+            if self._narrowed and self._narrowed[0] == key[0]:
+                units = self._narrowed[1]
+                weight, bias = weight[units], None if bias is None else bias[units]
             weight, bias = weight.to(self.dtype), None if bias is None else bias.to(self.dtype)
             padding = args[4] if len(args) > 4 else kwargs.get("padding")
             if computed or (padding == "same" and not all(k % 2 for k in weight.shape[2:])):
                 g = geometry
                 x = x.to(self.dtype)
                 return F.conv2d(x, weight, bias, g.stride, padding or 0, g.dilation, g.groups)
-            self._convolutions[key] = FrozenConv(weight, bias, geometry, x.shape)
+            self._convolutions[key] = FrozenConv(weight, bias, geometry, x.shape, self._keep)
         return self._convolutions[key](x.to(self.dtype))
 
     def _cast(self, tensor: Any) -> Any:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cnnviz.backbone.capture import Frozen, capture
 from cnnviz.backbone.folding import FoldFinder
+from cnnviz.backbone.graphs import Graphs
 from cnnviz.backbone.kernels import has_native_bfloat16
 from cnnviz.backbone.layers import Layer
 from cnnviz.backbone.network import Network
@@ -33,9 +34,12 @@ class Runner:
         self.net, self.layers = net, tuple(layers)
         self._frozen = Frozen(net.module, net.device)
         self._shape = torch.Size()
+        self._softness = torch.zeros((), device=net.device)  # a tensor, which a CUDA graph can read
+        self._units: Tensor | None = None
+        self._graphs = Graphs(self._fast)
         dtypes = [torch.float32]
         large = net.layers.output.parameters > _SMALL_MODEL
-        if precision == "auto" and large and net.device.type == "cpu" and has_native_bfloat16():
+        if precision == "auto" and large and has_native_bfloat16(net.device):
             dtypes.insert(0, torch.bfloat16)
         self._rewrites = self._first_faithful(dtypes)
 
@@ -47,17 +51,35 @@ class Runner:
     def __call__(self, pictures: Tensor, softness: float = 0.0) -> dict[str, Tensor]:
         """The fast pass. With `softness` 0 its gradients are the true ones; see `gates`."""
         if self._rewrites is None:
-            return capture(self._frozen, self.net.normalize(pictures), self.layers)
+            return self._chosen(capture(self._frozen, self.net.normalize(pictures), self.layers))
         if pictures.shape != self._shape:
             self._shape = pictures.shape
-            self._rewrites.forget_kernels()
-        self._rewrites.softness = softness
-        return capture(self._frozen, self.net.normalize(pictures), self.layers, [self._rewrites])
+            self._rewrites.prepare_for(pictures.shape[2:])
+            self._graphs.forget()
+        self._rewrites.softness = self._softness.fill_(softness) if softness else None
+        if self._straight and Graphs.suit(pictures):
+            return self._graphs(pictures, variant=bool(softness))
+        return self._fast(pictures)
 
     def stock(self, pictures: Tensor) -> dict[str, Tensor]:
         """The unmodified model's activations, for figures that we report."""
         with torch.no_grad():
-            return capture(self._frozen, self.net.normalize(pictures), self.layers)
+            return self._chosen(capture(self._frozen, self.net.normalize(pictures), self.layers))
+
+    def narrow(self, units: Sequence[int]) -> None:
+        """From now on, the one layer has only these units. A convolution skips the others."""
+        self._units = torch.tensor(units, device=self.net.device)
+        self._graphs.forget()
+        if self._rewrites and self._last_weight:
+            self._rewrites.narrow(self._last_weight, self._units)
+
+    def _fast(self, pictures: Tensor) -> dict[str, Tensor]:
+        assert self._rewrites is not None
+        found = capture(self._frozen, self.net.normalize(pictures), self.layers, [self._rewrites])
+        return found if self._last_weight else self._chosen(found)
+
+    def _chosen(self, found: dict[str, Tensor]) -> dict[str, Tensor]:
+        return found if self._units is None else {k: x[:, self._units] for k, x in found.items()}
 
     def record(self) -> RunRecord:
         return RunRecord(
@@ -67,11 +89,23 @@ class Runner:
             versions={"cnnviz": __version__, "torch": str(torch.__version__)},
         )
 
+    def _narrowable(self, finder: FoldFinder) -> int | None:
+        """The id of the layer's weight, if its units are that tensor's rows and nothing more."""
+        module = (
+            self.net.module.get_submodule(self.layers[0].path) if len(self.layers) == 1 else None
+        )
+        if type(module) is not nn.Conv2d or module.groups > 1 or module._forward_hooks:
+            return None
+        weight_id = self._frozen.ids.get(f"{self.layers[0].path}.weight")
+        return weight_id if self._straight and finder.used_once(weight_id) else None
+
     def _first_faithful(self, dtypes: Sequence[torch.dtype]) -> Rewrites | None:
         x = self.net.normalize(self.net.test_picture())
         finder = FoldFinder(self._frozen.weight_ids)
         with torch.no_grad():
             expected = capture(self._frozen, x.clone(), self.layers, [finder])
+        self._straight = not finder.branches
+        self._last_weight = self._narrowable(finder)
         for dtype in dtypes:
             rewrites = Rewrites(self._frozen.weight_ids, finder.folds(), dtype)
             try:

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from cnnviz.backbone.architectures.blueprint import Blueprint
-from cnnviz.backbone.architectures.table import torchvision_model
+from cnnviz.backbone.architectures.table import torchvision_model, unallocated
 from cnnviz.backbone.catalog import SHORT_NAMES, HubWeights, fetch
 from cnnviz.backbone.checkpoint import Checkpoint
 from cnnviz.backbone.labels import Labels, imagenet_labels, listed_labels
@@ -52,7 +52,7 @@ def from_short_name(name: str, weights: Path | None, listener: Listener) -> Buil
     state = read_weights(path)
 
     def build(classes: int = 1000) -> nn.Module:
-        with torch.device("meta"):
+        with unallocated():
             return torchvision_model(name, classes)
 
     module = build()

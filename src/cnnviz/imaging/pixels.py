@@ -42,7 +42,8 @@ def flatten(image: Image.Image) -> Image.Image:
 
 
 def to_grey(pictures: Tensor) -> Tensor:
-    return (pictures * pictures.new_tensor(_LUMA).view(3, 1, 1)).sum(1, keepdim=True)
+    red, green, blue = pictures.split(1, dim=1)
+    return _LUMA[0] * red + _LUMA[1] * green + _LUMA[2] * blue
 
 
 def to_tensor(image: Image.Image, channels: int = 3) -> Tensor:

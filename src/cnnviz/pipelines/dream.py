@@ -35,8 +35,9 @@ from cnnviz.results.result import Result
 from cnnviz.settings import DEFAULT_MODEL, DREAM_SIZE, DreamSettings, Precision
 from cnnviz.units import Units, as_list, parse_units
 
-_RATE = 0.007  # the RMS change of a pixel in one step, at strength 1
-_SOFTNESS = 0.5
+_RATE = 0.009  # the RMS change of a pixel in one step, at strength 1
+_COARSE_RESTRAINT = 0.3
+_SOFTNESS = 0.2
 
 
 @own_state()
@@ -153,8 +154,9 @@ def _dream(runner: Runner, settings: DreamSettings, photo: Tensor, listener: Lis
     def improve(start: Tensor, scaled: Tensor) -> Outcome:
         ascent = Ascent(
             objective,
-            Retouch(start, decay=0.5, chroma=2.2),
-            Normalized(_RATE * settings.strength),
+            Retouch(start, decay=0.25, chroma=2.2),
+            # Each later octave enlarges an early one's change, so early ones take shorter steps.
+            Normalized(_RATE * settings.strength * (start.shape[2] / size[0]) ** _COARSE_RESTRAINT),
             settings.steps,
             [clip, move],
             (_SOFTNESS, _SOFTNESS),

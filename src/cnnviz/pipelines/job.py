@@ -7,7 +7,6 @@ from pathlib import Path
 import torch
 from PIL import Image
 
-from cnnviz.backbone.machine import reusing_memory
 from cnnviz.errors import RunError
 from cnnviz.files import PathLike
 from cnnviz.progress import Listener, Note
@@ -45,12 +44,9 @@ def run(job: Job, output: Output | None, listener: Listener) -> Result:
     as_saved = output.as_saved if output and alone else lambda image: image
     interrupted = False
     try:
-        with reusing_memory():
-            for picture in job.make(waiting, as_saved) if waiting else ():
-                made[picture.stem] = (
-                    output.write(picture) if output and output.is_folder else picture
-                )
-                interrupted |= picture.recipe.unfinished
+        for picture in job.make(waiting, as_saved) if waiting else ():
+            made[picture.stem] = output.write(picture) if output and output.is_folder else picture
+            interrupted |= picture.recipe.unfinished
     except KeyboardInterrupt:
         if not made:
             raise

@@ -56,7 +56,11 @@ class Painter:
     ) -> list[Picture]:
         """Empty slots are painted too, and thrown away."""
         units = [order.recipe.units[0] if order else 0 for order in batch]
-        objective = (neuron if self._centred else channel)(self._layer.name, units)
+        columns = units
+        if self._layer.role == "conv":
+            self._synthesizer.runner.narrow(units)
+            columns = list(range(len(units)))
+        objective = (neuron if self._centred else channel)(self._layer.name, columns)
         outcome = self._synthesizer(objective, units, lambda: meter.advance(len(units)))
         images = [to_image(picture[(..., *self._crop)]) for picture in outcome.pictures]
         saved = self._uncrop([as_saved(image) for image in images])

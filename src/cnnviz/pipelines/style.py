@@ -42,8 +42,8 @@ from cnnviz.settings import DEFAULT_MODEL, Precision, StyleSettings
 from cnnviz.units import as_list
 
 _COARSEST = 128
-_COARSE_LENIENCE = 2.5  # a coarse scale is only the next one's start, so it stops sooner
-_USUAL_PASSES = 100
+_COARSE_LENIENCE = 2  # a coarse scale is only the next one's start, so it stops sooner
+_USUAL_PASSES = 60
 
 
 @own_state()
@@ -151,7 +151,7 @@ class _Transfer:
             penalties = settings.tv * total_variation() + out_of_range()
             ascent = Ascent(
                 -(self._loss(content, self._runner) + penalties),
-                Retouch(start, decay=0.5, chroma=3),
+                Retouch(start, decay=0.65, chroma=4, coarsest=256),
                 LBFGS(settings.tolerance * (1 if finest else _COARSE_LENIENCE)),
                 settings.steps,
                 [clip, Resize(self._feed(start))],

@@ -28,11 +28,9 @@ _SMALL_MODEL = 100_000  # parameters; below this, casting to bfloat16 costs a CP
 
 def mixed_dtype(module: nn.Module, device: torch.device) -> torch.dtype:
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if native else torch.float16
+        return torch.bfloat16 if has_native_bfloat16(device) else torch.float16
     large = sum(weight.numel() for weight in module.parameters()) > _SMALL_MODEL
-    pays = large and device.type == "cpu" and has_native_bfloat16()
-    return torch.bfloat16 if pays else torch.float32
+    return torch.bfloat16 if large and has_native_bfloat16(device) else torch.float32
 
 
 @dataclass

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cnnviz.backbone.architectures.blueprint import Blueprint
-from cnnviz.backbone.architectures.table import build
+from cnnviz.backbone.architectures.table import build, unallocated
 from cnnviz.backbone.checkpoint import Card
 from cnnviz.backbone.loading import load
 from cnnviz.backbone.network import Network
@@ -74,7 +74,7 @@ class Start:
     def memory(self, plan: Blueprint, batch: int) -> int:
         """An estimate of a step's bytes, from a pass that allocates nothing."""
         values = []
-        with torch.device("meta"):
+        with unallocated():
             module = build(plan)
         weights = sum(weight.numel() for weight in module.parameters())
         if weights * 16 < 1 << 27 and max(plan.size) <= 64 and batch <= 256:
@@ -98,7 +98,7 @@ class Start:
             return module, []
         state, head = base.module.state_dict(), []
         if card.labels != tuple(map(base.labels.name, range(len(base.labels)))):
-            with torch.device("meta"):  # the head is whatever follows the number of classes
+            with unallocated():  # the head is whatever follows the number of classes
                 wider = build(replace(card.blueprint, classes=card.blueprint.classes + 1))
             shapes = {name: tensor.shape for name, tensor in wider.state_dict().items()}
             head = [name for name, x in module.state_dict().items() if x.shape != shapes[name]]

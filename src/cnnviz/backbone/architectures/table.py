@@ -1,11 +1,15 @@
 """Building a module from a blueprint."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
+import torch
 from torch import nn
 
 from cnnviz.backbone.architectures.blueprint import Blueprint
+from cnnviz.backbone.calls import Function, Interceptor, tensors_in
 from cnnviz.backbone.catalog import SHORT_NAMES
 from cnnviz.errors import InputError
 from cnnviz.settings import ARCHITECTURES
@@ -27,10 +31,25 @@ def build(plan: Blueprint) -> nn.Module:
     raise InputError(f"{plan.library} has no architecture {name!r:.60}. Upgrade it.")
 
 
-def torchvision_model(name: str, classes: int) -> nn.Module:
-    from torchvision.models import get_model
+@contextmanager
+def unallocated() -> Iterator[None]:
+    """Modules built in here have shapes, and no weights yet."""
+    with torch.device("meta"), _NoFilling():
+        yield
 
+
+class _NoFilling(Interceptor):
+    """Initializing a meta tensor does nothing, but imports torch's compiler to do it."""
+
+    def intercept(self, func: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if func.__name__.endswith(("normal_", "uniform_", "sign_")):
+            return tensors_in((args, kwargs))[0]
+        return func(*args, **kwargs)
+
+
+def torchvision_model(name: str, classes: int) -> nn.Module:
+    family = import_module(f"torchvision.models.{name.rstrip('0123456789')}")
     options: dict[str, Any] = {}
     if name == "googlenet":
         options = {"aux_logits": False, "transform_input": True, "init_weights": False}
-    return get_model(name, num_classes=classes, **options)
+    return getattr(family, name)(num_classes=classes, **options)

@@ -11,8 +11,10 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from PIL import Image
+from torchvision.transforms import RandomResizedCrop
 
 import plain
 import scores
@@ -22,7 +24,7 @@ from processes import CNNVIZ, OUT, timed
 from stock import stock_model
 
 HERE, RACES = Path(__file__).parent.resolve(), OUT.resolve() / "races"
-# None of these layers, and none of the judges, took part in choosing the defaults.
+# docs/performance.md says which of these took part in choosing the defaults.
 LAYERS = {
     "vgg16-early": ("vgg16", "features.7", 128),
     "vgg16-middle": ("vgg16", "features.14", 256),
@@ -196,6 +198,40 @@ def dream(folder, python, photo, _):
     draw_sheet(folder, sides)
 
 
+def explain(folder, _, photo, painting):
+    """The folder holds random crops of 224 px, so that both sides' raw maps can be compared."""
+    torch.manual_seed(0)
+    crop = RandomResizedCrop(224)
+    for method, peer, count in (("gradcam", "pytorch-grad-cam", 320), ("integrated", "Captum", 10)):
+        inputs, mine, theirs = (folder / f"{method}-{name}" for name in ("in", "cnnviz", "peer"))
+        inputs.mkdir(exist_ok=True)
+        for number in range(count):
+            crop(Image.open([photo, painting][number % 2]).convert("RGB")).save(
+                inputs / f"{number:03}.jpg"
+            )
+        words = [
+            "explain",
+            inputs,
+            "--model",
+            "resnet50",
+            "--method",
+            method,
+            "--steps",
+            32,
+            "--raw",
+        ]
+        our_time, paths = ours(*words, output=mine)
+        their_time, _ = timed(sys.executable, HERE / "peer_explain.py", method, inputs, theirs)
+        pairs = zip(
+            (x.with_suffix(".npy") for x in paths), sorted(theirs.glob("*.npy")), strict=True
+        )
+        lowest = min(
+            np.corrcoef([np.load(path).flatten() for path in pair])[0, 1] for pair in pairs
+        )
+        quality = f"lowest correlation {lowest:.4f}"
+        yield row(f"`{method}`, {count} pictures, resnet50", peer, our_time, their_time, quality)
+
+
 def one_pass(*_):
     yield from vgg_pass.rows()
     seconds = statistics.median(timed(*CNNVIZ, "--help")[0] for _ in range(5))
@@ -204,7 +240,7 @@ def one_pass(*_):
 
 def main(python, photo, painting, *chosen):
     races = {name: partial(filters, *case) for name, case in LAYERS.items()}
-    others = (classes, style, dream, filter_peers, style_peer, one_pass)
+    others = (classes, style, dream, filter_peers, style_peer, explain, one_pass)
     races |= {race.__name__.replace("_", "-"): race for race in others}
     for model in ("vgg16", "resnet50"):
         stock_model(model)  # downloads the weights before any clock runs

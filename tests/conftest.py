@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -62,3 +64,11 @@ def cli():
         return json.loads(result.stdout) if "--json" in arguments else result
 
     return run
+
+
+@pytest.fixture
+def torchrun():
+    """Runs a command in two processes that meet on the loopback address, and returns its stdout."""
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    return lambda *words: subprocess.check_output([*launch, "-m", "cnnviz_cli", *words])

@@ -118,3 +118,59 @@ class Branching(nn.Module):
     def forward(self, x):
         y = self.conv(x)
         return (y if x.mean() > 0.8 else self.norm(y)).mean((2, 3))
+
+
+class Planted(nn.Module):
+    """Unit 0 finds a 5x5 X, unit 1 is dead, and unit 3 is unit 2 again."""
+
+    input_shape = (1, 24, 24)
+    X = (torch.eye(5) + torch.eye(5).flip(0)).clamp_max(1)
+
+    def __init__(self):
+        super().__init__()
+        stream = torch.Generator().manual_seed(0)
+        self.conv1, self.conv2, self.fc = nn.Conv2d(1, 5, 5), nn.Conv2d(5, 2, 3), nn.Linear(2, 2)
+        for weight in self.parameters():
+            weight.data = 0.1 * torch.randn(weight.shape, generator=stream)
+        first = self.conv1.weight.data
+        first[0], first[3] = 2 * self.X - 1, 3 * first[2]
+        self.conv1.bias.data = torch.tensor([-5.0, -100, 0.1, 0.3, 0.1])
+        self.conv2.weight.data[0] *= 0.05
+        self.conv2.weight.data[0, 0, 1, 1] = 1  # so it is fed by the X
+
+    def forward(self, x):
+        return self.fc(F.relu(self.conv2(F.relu(self.conv1(x)))).amax((2, 3)))
+
+
+class Spotter(nn.Module):
+    """Class 0 is red anywhere, and class 1 is blue."""
+
+    input_shape = (3, 32, 32)
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.relu = nn.Conv2d(3, 2, 1, bias=False), nn.ReLU()
+        self.conv.weight.data = torch.tensor([[1.0, -1, 0], [0, -1, 1]])[..., None, None]
+
+    def forward(self, x):
+        return 100 * self.relu(self.conv(x)).square().mean((2, 3))
+
+
+class Researcher(nn.Module):
+    """Five channels, a fixed size, reuse, a branch, odd convolutions, and a dict with a softmax."""
+
+    input_shape = (5, 20, 28)
+
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Conv2d(5, 8, 3, stride=2, padding=1)
+        self.shared = nn.Conv2d(8, 8, 3, padding=2, dilation=2, groups=4)
+        self.position = nn.Parameter(torch.randn(1, 8, 10, 14) / 10)
+        self.head = nn.Linear(8 * 10 * 14, 3)
+
+    def forward(self, x):
+        x = F.relu(self.stem(x) + self.position, inplace=True)
+        x = self.shared(F.relu(self.shared(x)))
+        if x.mean() > 1e3:
+            x = x / 2
+        return {"features": x, "out": self.head(x.view(len(x), -1)).softmax(1)}

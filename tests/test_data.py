@@ -170,3 +170,29 @@ def test_augmentation_suits_the_data():
     draws = torch.tensor([0, 0, 0, 0, -1.0]).expand(9, -1)
     assert augment.augment(photos, "mirror", draws).equal(photos.flip(3))
     torch.testing.assert_close(augment.augment(photos, "warp", draws), photos)
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("TrainSet", "TestSet"),
+        ("train2017", "test2017"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+        ("train_test_split/train", "train_test_split/test"),
+    ],
+)
+def test_splits_as_archives_name_them(train, test):
+    write_folders(f"data/{train}", 9, names=("0", "1", "2"))
+    write_folders(f"data/{test}", 3, names=("00", "01", "02"))
+    data = read("data")
+    assert data.labels == ["0", "1", "2"] and list(map(len, data.parts.values())) in (
+        [9, 3],
+        [3, 9],
+    )
+
+
+def test_layouts_that_could_mislead_are_refused():
+    with pytest.raises(InputError, match="no class folders"):
+        read(write_folders("flat", names=("train", "test", "val")))
+    with pytest.raises(InputError, match="may be a split"):
+        read(write_folders("vehicles", names=("bus", "train/steam", "train/diesel")))

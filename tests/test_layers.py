@@ -135,3 +135,23 @@ def test_units_survive_any_spelling():
 def test_bad_units_are_refused(units):
     with pytest.raises(InputError):
         parse_units(units, 8, "x")
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "side"),
+    [
+        ("inception_v3.tv_in1k", "Conv2d_4a_3x3", 99),
+        ("inception_v3.tv_in1k", "Mixed_5c", 171),
+        ("inception_v3.tv_in1k", "Mixed_6b.branch7x7_2", 299),
+        ("resnet18", "layer3.0", 200),
+    ],
+)
+def test_the_printed_fields_of_branching_models(pretrained, cli, model, name, side):
+    net = pretrained(model, device="cpu")
+    layer, pictures = net.layers[name], torch.rand(4, 3, side, side, requires_grad=True)
+    maps = capture(Frozen(net.module, net.device), net.normalize(pictures), [layer])[layer.name]
+    centre = maps.shape[2] // 2
+    (gradient,) = torch.autograd.grad(maps[:, :, centre, centre].sum(), pictures)
+    seen = gradient.abs().sum((0, 1)).nonzero()
+    printed = {x["layer"]: x for x in cli("layers", "--model", model, "--json")["results"]}
+    assert printed[name]["receptive_field"] == (seen.amax(0) - seen.amin(0) + 1).tolist()

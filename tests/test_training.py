@@ -102,21 +102,12 @@ def test_a_killed_run_resumes_to_the_same_bytes(data):
     assert Path("cut.safetensors").read_bytes() == Path("whole.safetensors").read_bytes()
 
 
-def test_two_gloo_processes_train_what_one_does(data):
+def test_two_gloo_processes_train_what_one_does(data, torchrun):
     options = {"epochs": 2, "batch": 45, "precision": "float32", "device": "cpu"}
     alone = cnnviz.train("lenet5", data, **options)
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    launch += [
-        "--rdzv-backend",
-        "c10d",
-        "--rdzv-endpoint",
-        "127.0.0.1:0",
-        "--local-addr",
-        "127.0.0.1",
-    ]
     flags = [f"--{name}={value}" for name, value in options.items()]
     words = ["train", "lenet5", "--data", data, *flags, "-o", "two.safetensors", "--json"]
-    shared = json.loads(subprocess.check_output([*launch, *CNNVIZ[1:], *words]))
+    shared = json.loads(torchrun(*words))
     assert shared["history"][-1] == pytest.approx(alone.history[-1], abs=1e-3)
     one, two = (read_checkpoint(Path(path)).weights for path in (alone.path, shared["path"]))
     torch.testing.assert_close(one, two, atol=2e-3, rtol=0)
@@ -217,3 +208,28 @@ def test_predict_agrees_with_the_stock_model(pretrained, cat):
     (result,) = cnnviz.predict(image, net)
     assert [guess["unit"] for guess in result["top"]] == units.tolist()
     assert result["confidence"] == pytest.approx(float(chances[0]), abs=1e-3)
+
+
+def test_nothing_held_out_is_trained_on():
+    write_folders("data/train", 60), write_folders("data/test", 6)  # the same first pictures
+    first = cnnviz.train("mlp", "data", epochs=1)
+    assert len(read_checkpoint(first.path).extras["data.seen"]) < 60
+    second = cnnviz.train(str(first.path), write_folders("more", 30, seed=4), epochs=1)
+    assert cnnviz.evaluate(second.path, "data/train").confusion.sum() <= 6
+
+
+def test_labels_never_swap_classes():
+    with pytest.raises(cnnviz.InputError, match="sorted order"):
+        cnnviz.train("mlp", write_folders("named"), labels=NAMES[::-1])
+    data = write_folders("numbered", 90, names=("1", "2", "3"))
+    trained = cnnviz.train("lenet", data, labels=NAMES, epochs=10)
+    assert cnnviz.evaluate(trained.path, data).accuracy == trained.accuracy > 0.8
+
+
+def test_ctrl_c_after_a_mistaken_overwrite_keeps_the_old_model(data, monkeypatch):
+    Path("good.safetensors").write_text("mine")
+    monkeypatch.setattr(loop.Trainer, "running", lambda *_, **__: {"loss": 0})
+    monkeypatch.setattr(loop.Trainer, "_learn", lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        cnnviz.train("mlp", data, output="good.safetensors", overwrite=True)
+    assert Path("good.safetensors").read_text() == "mine"

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from cnnviz.version import __version__
-from cnnviz_cli import art, classifiers, features, inspection
+from cnnviz_cli import art, classifiers, explaining, features, inspection, research
 from cnnviz_cli.command import as_command
 
 app = typer.Typer(
@@ -27,6 +27,13 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "class": features.classes,
     "dream": art.dream,
     "style": art.style,
+    "invert": research.invert,
+    "accentuate": research.accentuate,
+    "track": research.track,
+    "report": research.report,
+    "explain": explaining.explain,
+    "activations": explaining.activations,
+    "convolve": explaining.convolve,
     "replay": art.replay,
     "train": classifiers.train,
     "eval": classifiers.evaluate,

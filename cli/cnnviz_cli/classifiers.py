@@ -38,6 +38,9 @@ def train(
     ] = None,
     overwrite: Overwrite = False,
     resume: Annotated[bool, Option("--resume", help="Go on with an unfinished run.")] = False,
+    snapshots: Annotated[
+        bool, Option("--snapshots", help="Keep each epoch's weights, for `cnnviz track`.")
+    ] = False,
     epochs: Annotated[int | None, Option(help="Passes over the data.", show_default=_FOLLOWS)] = (
         TrainSettings.epochs
     ),
@@ -76,6 +79,7 @@ def train(
         output=output,
         overwrite=overwrite,
         resume=resume,
+        snapshots=snapshots,
         epochs=epochs,
         batch=batch,
         lr=lr,

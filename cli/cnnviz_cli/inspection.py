@@ -1,11 +1,15 @@
 """`models` and `layers`."""
 
 from contextlib import suppress
+from typing import Annotated
 
+from typer import Option
+
+import cnnviz
 from cnnviz.errors import InputError
 from cnnviz.progress import Note
 from cnnviz.settings import DEFAULT_MODEL
-from cnnviz_cli.options import ModelOptions
+from cnnviz_cli.options import ModelOptions, OutputOptions, Units
 from cnnviz_cli.terminal import Terminal
 
 
@@ -27,9 +31,23 @@ def models(terminal: Terminal) -> None:
     terminal(Note("--model also takes a timm id, a checkpoint, net.py:Factory or package:factory."))
 
 
-def layers(model: ModelOptions, terminal: Terminal) -> None:
+def layers(
+    model: ModelOptions,
+    out: OutputOptions,
+    terminal: Terminal,
+    kernels: Annotated[
+        str | None, Option(metavar="LAYER", help="Draw this layer's weights instead.")
+    ] = None,
+    units: Units = None,
+) -> None:
     """A model's layers in running order, with their names, shapes and receptive fields."""
+    if kernels is None and (out.output or units):
+        raise InputError("-o and --units belong to --kernels. For the table, redirect the output.")
     net = model.load(terminal)
+    if kernels is not None:
+        drawing = cnnviz.kernels(net, kernels, units, listener=terminal)
+        terminal.show_drawing(drawing.saved(out.output, out.overwrite))
+        return
     terminal.report(
         [
             {

@@ -1,9 +1,10 @@
 """The flags that several commands share, each with one meaning."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Option
 
@@ -30,6 +31,13 @@ Units = Annotated[str | None, Option(help="7, 0-15, 3,7,42 or all.")]
 Data = Annotated[
     str, Option(help="mnist, fashion-mnist, cifar10, or a folder of IDX files or class folders.")
 ]
+RealData = Annotated[
+    str | None, Option("--data", help="Real pictures: a folder, or what `train` takes.")
+]
+Pictures = Annotated[int, Option(help="The most pictures of --data to use.")]
+Layer = Annotated[
+    str | None, Option(help="A module path, a paper name such as conv3_1, convN or fcN.")
+]
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace existing files.", rich_help_panel=_OUTPUT)
 ]
@@ -41,13 +49,14 @@ PrecisionOption = Annotated[
 @dataclass(frozen=True)
 class ModelOptions:
     model: Annotated[
-        str,
+        str | None,
         Option(
+            show_default=DEFAULT_MODEL,
             help="A short name (see `cnnviz models`), a timm id, a checkpoint, `net.py:Factory` "
             "or `package.module:factory`.",
             rich_help_panel=_MODEL,
         ),
-    ] = DEFAULT_MODEL
+    ] = None
     weights: Annotated[
         Path | None, Option(help="safetensors or a PyTorch state dict.", rich_help_panel=_MODEL)
     ] = None
@@ -66,18 +75,19 @@ class ModelOptions:
     device: Device = None
 
     def load(self, listener: Listener) -> "Network":
-        if self.model.lower().startswith(("vgg", "resnet")) and self.model.isalnum():
+        name = DEFAULT_MODEL if self.model is None else self.model
+        if re.fullmatch(r"vgg1[69]|resnet(18|50)", name):
             defer_model_zoos()
-        return cnnviz.load(
-            self.model,
-            weights=self.weights,
-            input_shape=numbers("--input-shape", self.input_shape, int),
-            mean=numbers("--mean", self.mean, float),
-            std=numbers("--std", self.std, float),
-            labels=self.labels,
-            device=self.device,
-            listener=listener,
-        )
+        return cnnviz.load(name, weights=self.weights, listener=listener, **self.details())
+
+    def details(self) -> dict[str, Any]:
+        return {
+            "input_shape": numbers("--input-shape", self.input_shape, int),
+            "mean": numbers("--mean", self.mean, float),
+            "std": numbers("--std", self.std, float),
+            "labels": self.labels,
+            "device": self.device,
+        }
 
 
 @dataclass(frozen=True)

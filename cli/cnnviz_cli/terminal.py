@@ -11,6 +11,7 @@ import typer
 from cnnviz.progress import Note, Progress
 
 if TYPE_CHECKING:
+    from cnnviz.results.drawing import Drawing
     from cnnviz.results.result import Result
 
 _MOST_ROWS = 64
@@ -78,15 +79,28 @@ class Terminal:
             )
             return
         rows = [
-            {key: value for key, value in figures.items() if key != "layer"}
+            {
+                key: value
+                for key, value in figures.items()
+                if key not in ("layer", "width", "height")
+            }
             for figures in result.figures
-            if "unit" in figures
+            if figures.keys() & {"unit", "mix", "error"}
         ]
         if rows:
             self.report(rows[:_MOST_ROWS])
         if len(rows) > _MOST_ROWS:
             self._out.print(f"... and {len(rows) - _MOST_ROWS} more; --json lists them all.")
         self.say(f"Wrote {result.path}")
+
+    def show_drawing(self, drawing: "Drawing") -> None:
+        path = str(drawing.path)
+        if self.as_json:
+            self.report(
+                [{"path": path, **x} for x in drawing.figures], path=path, **drawing.summary
+            )
+        for line in (*drawing.lines, f"Wrote {path}"):
+            self.say(line)
 
     def report(self, rows: Sequence[dict[str, Any]], **summary: Any) -> None:
         """A table, or with --json the rows as `results` beside `summary`."""

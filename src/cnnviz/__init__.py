@@ -8,12 +8,18 @@ from cnnviz.version import __version__
 
 if TYPE_CHECKING:
     from cnnviz.backbone.loading import load
+    from cnnviz.pipelines.activations import activations, kernels
     from cnnviz.pipelines.classify import evaluate, predict
+    from cnnviz.pipelines.convolve import convolve
     from cnnviz.pipelines.dream import dream
+    from cnnviz.pipelines.explain import explain
     from cnnviz.pipelines.features import visualize
+    from cnnviz.pipelines.inversion import accentuate, invert
     from cnnviz.pipelines.replay import replay
     from cnnviz.pipelines.style import stylize
+    from cnnviz.pipelines.track import track
     from cnnviz.pipelines.train import train
+    from cnnviz.report.build import make_report
     from cnnviz.results.output import Output
     from cnnviz.results.result import Interrupted
 
@@ -23,12 +29,20 @@ __all__ = [
     "Output",
     "RunError",
     "__version__",
+    "accentuate",
+    "activations",
+    "convolve",
     "dream",
     "evaluate",
+    "explain",
+    "invert",
+    "kernels",
     "load",
+    "make_report",
     "predict",
     "replay",
     "stylize",
+    "track",
     "train",
     "visualize",
 ]
@@ -37,12 +51,20 @@ __all__ = [
 _HOMES = {
     "Interrupted": "results.result",
     "Output": "results.output",
+    "accentuate": "pipelines.inversion",
+    "activations": "pipelines.activations",
+    "convolve": "pipelines.convolve",
     "dream": "pipelines.dream",
     "evaluate": "pipelines.classify",
+    "explain": "pipelines.explain",
+    "invert": "pipelines.inversion",
+    "kernels": "pipelines.activations",
     "load": "backbone.loading",
+    "make_report": "report.build",
     "predict": "pipelines.classify",
     "replay": "pipelines.replay",
     "stylize": "pipelines.style",
+    "track": "pipelines.track",
     "train": "pipelines.train",
     "visualize": "pipelines.features",
 }

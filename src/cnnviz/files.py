@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from cnnviz.errors import InputError, RunError, first_line
@@ -33,6 +33,11 @@ def visible(folder: Path) -> list[Path]:
     return [path for path in entries if not path.name.startswith((".", "__MACOSX", "@eaDir"))]
 
 
+def in_natural_order(paths: Iterable[Path]) -> list[Path]:
+    """epoch-2 before epoch-10."""
+    return sorted(paths, key=lambda x: re.sub(r"[0-9]+", lambda n: n[0].zfill(20), x.name))
+
+
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -43,7 +48,7 @@ def slug(text: str) -> str:
     return re.sub(r"[^\w.]+", "-", text)[:40].strip("-.")
 
 
-def write_whole(path: Path, data: bytes, *, replace: bool) -> Path:
+def write_whole(path: Path, data: bytes, *, replace: bool, durable: bool = False) -> Path:
     """Write the file whole or not at all. Unless `replace`, a taken name becomes `name-2`."""
     partial = path.with_name(f".cnnviz-{secrets.token_hex(8)}.part")
     try:
@@ -51,25 +56,33 @@ def write_whole(path: Path, data: bytes, *, replace: bool) -> Path:
         try:
             with partial.open("wb") as file:
                 file.write(data)
-                file.flush()
-                os.fsync(file.fileno())  # or a power cut could leave the new name on no data
-            return partial.replace(path if replace else _claim_free_name(path))
+                if durable:  # or a power cut could leave the new name on no data
+                    file.flush()
+                    os.fsync(file.fileno())
+            return partial.replace(
+                path if replace else _claim(path, lambda x: x.touch(exist_ok=False), path.suffix)
+            )
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise RunError(f"Can't write {path}: {first_line(error)}.") from error
 
 
-def _claim_free_name(path: Path) -> Path:
-    """Creating the file keeps another run from choosing the same name."""
+def claim_folder(path: Path) -> Path:
+    """A new folder, called `name-2` if the name is taken."""
+    return _claim(path, Path.mkdir, suffix="")
+
+
+def _claim(path: Path, create: Callable[[Path], None], suffix: str) -> Path:
+    """Creating it keeps another run from choosing the same name."""
     candidate, number = path, 1
     while True:
         try:
-            candidate.touch(exist_ok=False)
+            create(candidate)
             return candidate
         except FileExistsError:
             number += 1
-            candidate = path.with_stem(f"{path.stem}-{number}")
+            candidate = path.with_name(f"{path.name.removesuffix(suffix)}-{number}{suffix}")
 
 
 def require_writable(path: Path) -> None:
@@ -97,15 +110,17 @@ def names_folder(path: PathLike, suffixes: Collection[str]) -> bool:
     return False
 
 
-def require_replaceable(path: Path, allowed: bool, detail: str = "") -> None:
+def require_replaceable(path: Path, allowed: bool, cause: str = "") -> None:
     if not allowed:
         raise InputError(
-            f"{path} exists{detail}. Choose another output, or replace it with --overwrite."
+            f"{cause or f'{path} exists'}. Choose another output, or replace it with --overwrite."
         )
     if path.is_dir():
         raise InputError(f"{path} is a folder. Choose another output.")
 
 
-def require_not_input(path: Path, inputs: Collection[Path]) -> None:
-    if path.exists() and any(x.exists() and path.samefile(x) for x in inputs):
-        raise InputError(f"{path} is also an input. Choose another output.")
+def require_not_input(paths: Iterable[Path], inputs: Iterable[Path]) -> None:
+    taken = {(found.st_dev, found.st_ino) for found in (x.stat() for x in inputs if x.exists())}
+    for path in paths:
+        if path.exists() and ((found := path.stat()).st_dev, found.st_ino) in taken:
+            raise InputError(f"{path} is also an input. Choose another output.")

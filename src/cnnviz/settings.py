@@ -9,7 +9,7 @@ from typing import Literal, get_args
 
 from cnnviz.errors import InputError
 
-Prior = Literal["natural", "l1", "none"]
+Prior = Literal["natural", "l1", "none", "phase"]
 Precision = Literal["auto", "float32"]
 Augment = Literal["auto", "none", "shift", "warp", "mirror"]
 UnitKind = Literal["filter", "neuron", "class"]
@@ -22,12 +22,33 @@ TEXTURE_STEPS = (44, 76)  # for shallow and for deep feature maps
 OBJECT_STEPS = 40  # for fully connected and output neurons
 DREAM_SIZE = 1024
 TOP_LABELS = 5
+SHEET_UNITS = 64  # feature maps, kernels or heatmaps
+OVERLAY_SIZE = 1024
+METHODS = ("gradcam", "layercam", "gradient", "smoothgrad", "integrated", "occlusion")
+CONVOLVE_SIZE = 512
+POOL_SIZE = 2
+KERNELS = {
+    "edges": "-1 -1 -1; -1 8 -1; -1 -1 -1",
+    "vertical": "-1 0 1; -2 0 2; -1 0 1",
+    "horizontal": "-1 -2 -1; 0 0 0; 1 2 1",
+    "blur": "1/9 1/9 1/9; 1/9 1/9 1/9; 1/9 1/9 1/9",
+    "sharpen": "0 -1 0; -1 5 -1; 0 -1 0",
+    "x": "1 -1 1; -1 1 -1; 1 -1 1",
+}
+DATA_PICTURES = 2000  # that a report or --evidence shows the model
+EVIDENCE_SEEDS = 3
+REPORT_UNITS = 24
+WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".pt2")
 
 MAX_SIZE = 16_000
 MAX_STEPS = 100_000
 MAX_BATCH = 256
 MAX_INPUT_PIXELS = 250_000_000
 MAX_IDX_BYTES = 4_000_000_000
+MAX_REPORT_UNITS = 100_000
+MAX_CHECKPOINTS = 64
+MAX_MATRIX_BYTES = 5_000_000
+MAX_GIF_PIXELS = 400_000_000  # over all frames
 MAX_CLASSES = 100_000
 MIN_WIDTH, MAX_WIDTH = 0.01, 16
 
@@ -79,12 +100,15 @@ class SynthesisSettings(PictureSettings):
     l1: float | None = None
     l2: float = 0.0
     tv: float = 0.0
+    spectrum: tuple[float, ...] = ()  # for the prior phase: the data's amplitudes, or a 1/f law
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("prior", self.prior, get_args(Prior))
         for name in ("l1", "l2", "tv"):
             check_number(name, getattr(self, name), 0, 10**9, whole=False)
+        for amplitude in self.spectrum:
+            check_number("each amplitude", amplitude, 1e-12, 1e12, whole=False)
         if self.prior == "none" and self.l1:
             raise InputError("The prior none has no L1 term. Use the prior l1 or natural.")
 
@@ -93,10 +117,45 @@ class SynthesisSettings(PictureSettings):
 class FeatureSettings(SynthesisSettings):
     kind: UnitKind = "filter"
     layer: str | None = None
+    negative: bool = False
+    mix: tuple[tuple[int, float], ...] = ()  # units and their weights, for one picture of the sum
+    diversity: int | None = None
+    interpolate: int | None = None
+    between: tuple[int, ...] = ()  # the two units of an interpolation
+    evidence: bool = False
+    data: str | None = None  # the hash of the evidence's data
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("kind", self.kind, get_args(UnitKind))
+        check_number("diversity", self.diversity, 2, 32, whole=True)
+        check_number("interpolate", self.interpolate, 2, MAX_BATCH, whole=True)
+        for _, weight in self.mix:
+            check_number("each weight", weight, -1e9, 1e9, whole=False)
+        if sum(map(bool, (self.mix, self.diversity, self.interpolate))) > 1:
+            raise InputError("Give only one of a sum, a direction, diversity and interpolation.")
+        if self.evidence and (self.mix or self.diversity or self.interpolate or self.negative):
+            raise InputError("Evidence is for the plain picture of a single unit.")
+        if len(self.between) != (2 if self.interpolate else 0):
+            raise InputError("An interpolation takes exactly two units or classes.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InvertSettings(PictureSettings):
+    steps: int = 120
+    layer: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AccentSettings(PictureSettings):
+    steps: int = 40
+    layer: str | None = None
+    unit: int = 0
+    strength: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("strength", self.strength, 0, 100, whole=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,6 +190,23 @@ class StyleSettings(PictureSettings):
         check_number("tolerance", self.tolerance, 0, 1, whole=False)
         check_number("content weight", self.content_weight, 0, 10**6, whole=False)
         check_number("tv", self.tv, 0, 10**6, whole=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplainSettings(PictureSettings):
+    precision: Precision = "float32"  # bfloat16 would turn the gradients
+    methods: tuple[str, ...] = METHODS[:1]
+    layer: str | None = None
+    units: tuple[int, ...] = ()  # none: each picture's strongest
+    cam_layer: str | None = None
+    crop: bool = False
+    evidence: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("steps", self.steps, 1, 2048, whole=True)
+        for method in self.methods or (None,):
+            check_choice("method", method, METHODS)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -48,3 +48,17 @@ def _typed(text: str, count: int) -> Iterator[int]:
         if not match or int(match[1]) > int(match[2] or match[1]):
             raise InputError(f"Can't read the units {text!r}. Write 7, 0-15, 3,7,42 or all.")
         yield from range(int(match[1]), int(match[2] or match[1]) + 1)
+
+
+def parse_sum(text: str, count: int, layer: str) -> list[tuple[int, float]]:
+    """`3+7-0.5*42`, as units with their weights."""
+    term = r"([+-])(?:([0-9]*\.?[0-9]+)\*)?([0-9]{1,18})"
+    compact = re.sub(r"\s*([-+*])\s*", r"\1", text.strip().replace("\u2212", "-"))
+    compact = compact if compact.startswith(("+", "-")) else f"+{compact}"
+    if not re.fullmatch(f"(?:{term})+", compact):
+        raise InputError(f"Can't read the sum {text!r}. Write 3+7 or 3+7-0.5*42.")
+    weights: dict[int, float] = {}
+    for sign, weight, unit in re.findall(term, compact):
+        (index,) = parse_units(unit, count, layer)
+        weights[index] = weights.get(index, 0) + float(sign + (weight or "1"))
+    return list(weights.items())

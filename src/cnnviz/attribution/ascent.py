@@ -30,6 +30,7 @@ class Outcome:
     pictures: Tensor
     steps: int
     interrupted: bool
+    importance: Tensor | None = None  # (N, 1, H, W) in [0, 1], if the canvas keeps count
 
 
 def ascend(runner: Runner, ascent: Ascent, on_step: Callable[[], None]) -> Outcome:
@@ -65,4 +66,4 @@ def _climb(runner: Runner, ascent: Ascent, on_step: Callable[[], None]) -> Outco
         pictures = canvas.render().detach()
     if not pictures.isfinite().all():
         raise RunError("The gradient became NaN or infinite. Check the weights and the objective.")
-    return Outcome(pictures.clamp(0, 1), steps, interrupted)
+    return Outcome(pictures.clamp(0, 1), steps, interrupted, canvas.importance())

@@ -1,15 +1,19 @@
 """Parameterizations: the numbers that ascent moves, and the pictures that they stand for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from cnnviz.imaging.pixels import Size
 
 # The square root of ImageNet's colour covariance, as lucid measured it (Olah et al. 2017).
 # The first column is brightness, the other two are colour.
 _COLOUR_AXES = ((0.26, 0.09, 0.02), (0.27, 0.00, -0.05), (0.27, -0.09, 0.03))
+_RINGS_AN_OCTAVE = 2
 _USUAL_KURTOSIS = 5  # of a step that is spread over the picture; Gaussian noise has 3
 
 
@@ -40,6 +44,10 @@ class Canvas:
     def temper(self, step: Tensor) -> Tensor:
         """Shorten a step that would overdrive the picture."""
         return step
+
+    def importance(self) -> Tensor | None:
+        """How much each pixel mattered on the way."""
+        return None
 
 
 class Pixels(Canvas):
@@ -87,6 +95,59 @@ class Fourier(Canvas):
     def _planes(self, parameters: Tensor) -> Tensor:
         spectra = torch.view_as_complex(parameters * self._scale)
         return torch.fft.irfft2(spectra, self.size, norm="ortho")
+
+
+class Phase(Canvas):
+    """MACO (Fel et al. 2023): the spectrum's magnitudes are fixed, and only its phases move."""
+
+    _CONTRAST = 1.1
+
+    def __init__(self, noise: Tensor, amplitudes: Sequence[float]) -> None:
+        """`amplitudes` are those of `radial_amplitudes`. Without any, they fall as 1/f."""
+        self.size = (noise.shape[2], noise.shape[3])
+        cycles = (_frequencies(self.size) * max(self.size)).clamp_min(1)
+        magnitudes = 1 / cycles
+        if len(amplitudes):
+            rings = torch.arange(len(amplitudes)) / _RINGS_AN_OCTAVE
+            levels = np.interp(cycles.log2(), rings, np.log(amplitudes))
+            magnitudes = torch.from_numpy(levels).float().exp()
+            magnitudes *= (2 ** rings[-1] / cycles).clamp_max(1)  # finer than the data's pixels
+        magnitudes[0, 0] = 0
+        scale = self._CONTRAST / magnitudes.square().mean().sqrt().clamp_min(1e-30)
+        self._magnitudes = (scale * magnitudes).to(noise.device)
+        self._colours = _colour_axes(noise.shape[1], 1.3).to(noise.device)
+        self._heat = torch.zeros_like(noise[:, :1])
+        self.parameters = torch.fft.rfft2(noise).angle().requires_grad_()
+
+    def render(self) -> Tensor:
+        spectra = torch.polar(self._magnitudes.expand_as(self.parameters), self.parameters)
+        pictures = _mix(self._colours, torch.fft.irfft2(spectra, self.size, norm="ortho")).sigmoid()
+        if pictures.requires_grad:
+            pictures.register_hook(self._count)
+        return pictures
+
+    def importance(self) -> Tensor:
+        """The summed gradient. Its strongest fifth counts fully, as in the paper."""
+        heat = F.avg_pool2d(self._heat, 5, 1, 2, count_include_pad=False)
+        full = heat.flatten(1).kthvalue(1 + heat[0].numel() * 4 // 5).values.view(-1, 1, 1, 1)
+        return (heat / full.clamp_min(1e-30)).clamp_max(1)
+
+    def _count(self, gradient: Tensor) -> None:
+        heat = gradient.abs().mean(1, keepdim=True)
+        self._heat += heat / heat.mean((2, 3), keepdim=True).clamp_min(1e-30)
+
+
+def radial_amplitudes(pictures: Tensor) -> tuple[float, ...]:
+    """The pictures' mean amplitude at 1, 1.41, 2, ... cycles across."""
+    size = (pictures.shape[2], pictures.shape[3])
+    spectrum = torch.fft.rfft2(pictures.mean(1), norm="ortho").abs().mean(0).flatten()[1:]
+    rings = (
+        (_frequencies(size) * max(size)).flatten()[1:].log2().mul(_RINGS_AN_OCTAVE).round().long()
+    )
+    means = rings.bincount(spectrum) / rings.bincount()
+    known = means.isfinite().nonzero().flatten()
+    filled = np.interp(range(len(means)), known, means[known])
+    return tuple(float(f"{max(value, 1e-6):.3g}") for value in filled)
 
 
 class Principal(Canvas):

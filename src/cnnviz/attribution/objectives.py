@@ -81,21 +81,16 @@ def as_objective(score: Score) -> Objective:
 def channel(layer: str, unit: UnitPerPicture) -> Objective:
     """A unit's mean over its feature map."""
     return Objective(
-        lambda view: _pick(_mean_over_positions(view.raw(layer)), unit, layer),
+        lambda view: _pick(mean_over_positions(view.raw(layer)), unit, layer),
         f"channel({layer}, {unit})",
     )
 
 
 def neuron(layer: str, unit: UnitPerPicture) -> Objective:
     """A fully connected neuron, or the one at the centre of a feature map."""
-
-    def score(view: View) -> Tensor:
-        maps = view.raw(layer)
-        while maps.ndim > 2:
-            maps = maps.select(2, maps.shape[2] // 2)
-        return _pick(maps.float(), unit, layer)
-
-    return Objective(score, f"neuron({layer}, {unit})")
+    return Objective(
+        lambda view: _pick(at_centre(view.raw(layer)), unit, layer), f"neuron({layer}, {unit})"
+    )
 
 
 def logit(label: str | int) -> Objective:
@@ -112,7 +107,7 @@ def direction(layer: str, vector: Tensor | Sequence[float]) -> Objective:
     unit_vector = F.normalize(torch.as_tensor(vector).detach().float().flatten(), dim=0)
 
     def score(view: View) -> Tensor:
-        means = _mean_over_positions(view.raw(layer))
+        means = mean_over_positions(view.raw(layer))
         if len(unit_vector) != means.shape[1]:
             raise InputError(
                 f"The direction has {len(unit_vector)} entries, and {layer} {means.shape[1]} units."
@@ -143,19 +138,28 @@ def diversity(layer: str) -> Objective:
 
     def score(view: View) -> Tensor:
         maps = view.raw(layer)
-        textures = F.normalize(gram(maps).flatten(1), dim=1)
-        likeness = (textures @ textures.T).sum(1) - textures.square().sum(1)
-        scale = mean_each(maps.detach().float().square()).sqrt()
-        return -scale * likeness / max(1, len(maps) - 1)
+        return -mean_each(maps.detach().float().square()).sqrt() * sameness(maps)
 
     return Objective(score, f"diversity({layer})")
+
+
+def sameness(maps: Tensor) -> Tensor:
+    """The mean cosine between each picture's Gram matrix and those of the others."""
+    textures = F.normalize(gram(maps).flatten(1), dim=1)
+    return ((textures @ textures.T).sum(1) - textures.square().sum(1)) / max(1, len(maps) - 1)
+
+
+def at_centre(maps: Tensor) -> Tensor:
+    while maps.ndim > 2:
+        maps = maps.select(2, maps.shape[2] // 2)
+    return maps.float()
 
 
 def mean_each(values: Tensor) -> Tensor:
     return values.mean(tuple(range(1, values.ndim)))
 
 
-def _mean_over_positions(maps: Tensor) -> Tensor:
+def mean_over_positions(maps: Tensor) -> Tensor:
     if maps.ndim == 2:
         return maps.float()
     # Positions first, so that the gradient comes back in the channels-last layout.

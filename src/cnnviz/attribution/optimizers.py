@@ -32,13 +32,13 @@ def _cosine_decay(fraction: float) -> float:
 
 
 class Normalized(Optimizer):
-    """Steps of one length, as in Deep Dream."""
+    """Steps of one length, as in Deep Dream. Each undoes the share `pull` of those before."""
 
-    def __init__(self, rate: float) -> None:
-        self._rate = rate
+    def __init__(self, rate: float, pull: float = 0.0) -> None:
+        self._rate, self._pull = rate, pull
 
     def step(self, canvas: Canvas, gradient: Tensor, score: Tensor, fraction: float) -> None:
-        canvas.parameters.add_(_unit_rms(gradient), alpha=self._rate)
+        canvas.parameters.mul_(1 - self._pull).add_(_unit_rms(gradient), alpha=self._rate)
 
 
 class Adam(Optimizer):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cnnviz.attribution import regularizers
 from cnnviz.attribution.ascent import Ascent, Outcome, ascend
-from cnnviz.attribution.canvases import Fourier, Pixels, Principal, Spectrum
+from cnnviz.attribution.canvases import Fourier, Phase, Pixels, Principal, Spectrum
 from cnnviz.attribution.objectives import Objective, View
 from cnnviz.attribution.optimizers import Adam, Proximal
 from cnnviz.attribution.transforms import (
@@ -42,8 +42,22 @@ class _Look:
     blur: Schedule  # fading, so that coarse structure settles first
 
 
+# The first layers reward saturated stripes, which take long to straighten, at little cost a step.
+_SHALLOW_DEPTH = 4
+_SHALLOW = _Look(
+    Spectrum(decay=1.17, flat_below=2.0, chroma=1.0),
+    steps=64,
+    rate=0.58,
+    shrink=0.03,
+    softness=(0.25, 0.01),
+    blur=(0.8, 0.58),
+)
+
+
 def _texture_look(depth: int) -> _Look:
     """The more convolutions lie before a layer, the more and the calmer steps it needs."""
+    if depth <= _SHALLOW_DEPTH:
+        return _SHALLOW
     deep = min(1, max(0, (depth - 6) / 28))
     steps = round(at(TEXTURE_STEPS, deep))
     return _Look(
@@ -73,6 +87,7 @@ _ENOUGH = (
     192 / 224
 )  # of the input size; at 160 px, other networks recognize the pictures less often
 
+_PHASE_RATE = 0.6  # radians
 _PIXEL_RATE = 0.1
 _PIXEL_NOISE = 0.05
 _TRIAL_STEPS = 12
@@ -107,15 +122,15 @@ class Synthesizer:
         """
         self.net, self.size, self.feed = net, size, net.feed_size(layers, size)
         self._settings, self._wrap = settings, wrap
-        self._extent = min(extent or max(self.feed), max(self.feed))
+        self.extent = min(extent or max(self.feed), max(self.feed))
         self._look = _OBJECT
         if all(layer.spatial for layer in layers):
             self._look = _texture_look(max(map(net.layers.depth, layers), default=0))
-        whole = bool(layers) and not any(layer.spatial for layer in layers)
+        whole = self._look is _OBJECT
         self._data = net.appearance if whole else None  # a filter fits any part of a figure
-        self.steps = settings.steps or self._look.steps
+        self.steps = settings.steps or self._look.steps * (2 if settings.prior == "phase" else 1)
         # bfloat16 flips enough gates to turn a gradient noticeably, and two priors promise it true.
-        precision = settings.precision if settings.prior == "natural" else "float32"
+        precision = "float32" if settings.prior in ("l1", "none") else settings.precision
         self.runner = Runner(net, layers, precision)
 
     def __call__(
@@ -127,8 +142,15 @@ class Synthesizer:
             objective -= settings.l2 * regularizers.l2()
         if settings.tv:
             objective -= settings.tv * regularizers.total_variation()
-        plan = {"natural": self._natural, "l1": self._sparse, "none": self._bare}[settings.prior]
-        return ascend(self.runner, plan(objective, keys), on_step)
+        if settings.l1 and settings.prior != "l1":
+            objective -= settings.l1 * regularizers.l1()
+        plans = {
+            "natural": self._natural,
+            "l1": self._sparse,
+            "none": self._bare,
+            "phase": self._phase,
+        }
+        return ascend(self.runner, plans[settings.prior](objective, keys), on_step)
 
     def measure(self, objective: Objective, pictures: Tensor) -> Tensor:
         """Each picture's score on the unmodified model."""
@@ -162,15 +184,13 @@ class Synthesizer:
         return Ascent(objective, Pixels(start), optimizer, self.steps, [Resize(self.feed)])
 
     def _natural(self, objective: Objective, keys: Sequence[int]) -> Ascent:
-        if self._settings.l1:
-            objective -= self._settings.l1 * regularizers.l1()
         look, streams = self._look, random_streams(self._settings.seed, keys)
         if self._data:
             return self._figure(objective, streams, self._data)
         canvas = Fourier(0.02 * self._gaussian(streams), look.spectrum)
-        room = min(1, self._extent / 64)  # small inputs have little room for blur
+        room = min(1, self.extent / 64)  # small inputs have little room for blur
         seen = self._seen_size()
-        shift = 0.047 * self._extent * max(seen) / max(self.feed)
+        shift = 0.047 * self.extent * max(seen) / max(self.feed)
         transforms: list[Transform] = [Roll(streams)] if self._wrap else []
         transforms += [
             Blur((room * look.blur[0], room * look.blur[1])),
@@ -180,6 +200,18 @@ class Synthesizer:
         rate = look.rate * min(1, look.steps / self.steps) ** 0.5
         optimizer = Adam(rate, look.shrink)
         return Ascent(objective, canvas, optimizer, self.steps, transforms, look.softness)
+
+    def _phase(self, objective: Objective, keys: Sequence[int]) -> Ascent:
+        """The network sees crops, so that the feature is drawn at several scales and places."""
+        streams = random_streams(self._settings.seed, keys)
+        canvas = Phase(self._gaussian(streams), self._settings.spectrum)
+        whole = self.extent == max(self.feed) and max(self.feed) >= 64
+        window, zoom, shift = (0.8, 0.25, 0.1) if whole else (1, 0.1, 0.047)
+        warp = Warp(streams, self.feed, self.net.background, shift * self.extent, 10, zoom, window)
+        transforms = (Blur(self._look.blur), warp) if whole else (warp,)
+        return Ascent(
+            objective, canvas, Adam(_PHASE_RATE), self.steps, transforms, self._look.softness
+        )
 
     def _seen_size(self) -> Size:
         """A network that averages over positions need not enlarge a small picture all the way."""
@@ -201,7 +233,7 @@ class Synthesizer:
         canvas = Principal(
             weights, resize(data.mean[None], self.size), resize(data.axes, self.size)
         )
-        warp = Warp(streams, self.feed, self.net.background, shift=0.02 * self._extent, degrees=5)
+        warp = Warp(streams, self.feed, self.net.background, shift=0.02 * self.extent, degrees=5)
         rate = _FIGURE_RATE * min(1, OBJECT_STEPS / self.steps) ** 0.5
         optimizer = Adam(rate, _FIGURE_SHRINK)
         return Ascent(objective, canvas, optimizer, self.steps, [warp], _FIGURE_SOFTNESS)

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from cnnviz.attribution.objectives import Objective, Score, View, as_objective
 from cnnviz.attribution.priors import Synthesizer, picture_size
-from cnnviz.backbone.capture import Frozen, capture
 from cnnviz.backbone.layers import Layer
 from cnnviz.backbone.loading import Model, as_network
 from cnnviz.backbone.machine import own_state, pass_memory, require_memory
@@ -77,8 +76,7 @@ class _RecordingView(View):
     def raw(self, layer: str) -> Tensor:
         found = self.net.layers[layer]
         if found.name not in self.activations:
-            frozen = Frozen(self.net.module, self.net.device)
-            maps = capture(frozen, self.net.normalize(self.picture[:1].detach()), [found])
+            maps = self.net.activations(self.picture[:1], [found])
             self.activations[found.name] = maps[found.name].expand(len(self.picture), *found.shape)
         return self.activations[found.name]
 

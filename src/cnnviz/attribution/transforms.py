@@ -70,6 +70,7 @@ class Warp:
     shift: float  # in pixels of `size`
     degrees: float = 10.0
     zoom: float = 0.1
+    window: float = 1.0  # the share of each side that is seen, before the zoom
 
     def __call__(self, pictures: Tensor, fraction: float) -> Tensor:
         height, width = self.size
@@ -81,7 +82,7 @@ class Warp:
         angle, zoom, right, down = ((2 * draws - 1) * ranges).T.to(
             pictures.device, non_blocking=True
         )
-        grid = warp_grid(angle, zoom, right, down, self.size)
+        grid = warp_grid(angle, zoom + (self.window - 1), right, down, self.size)
         return (
             F.grid_sample(pictures - self.background, grid, align_corners=False) + self.background
         )

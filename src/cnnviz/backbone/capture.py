@@ -97,9 +97,16 @@ class _Logits(Interceptor):
 
 
 def capture(
-    frozen: Frozen, x: Tensor, layers: Sequence[Layer], interceptors: Sequence[Interceptor] = ()
+    frozen: Frozen,
+    x: Tensor,
+    layers: Sequence[Layer],
+    interceptors: Sequence[Interceptor] = (),
+    source: Layer | None = None,
 ) -> dict[str, Tensor]:
-    """Each layer's output as (pictures, units, *positions), by the layer's name."""
+    """Each layer's output as (pictures, units, *positions), by the layer's name.
+
+    Gradients can be taken with respect to the output of `source`, which is one of the layers.
+    """
     wanted = {(layer.path, layer.call): layer for layer in layers}
     found: dict[str, Tensor] = {}
     calls = Counter[str]()
@@ -114,6 +121,9 @@ def capture(
         found[layer.name] = _units_first(
             logits.behind[tensor] if layer.squashed else tensor, layer, len(x)
         )
+        if layer is source and isinstance(output, Tensor):
+            start = found[layer.name] = found[layer.name].detach().requires_grad_()
+            output = (start.movedim(1, -1) if layer.units_last else start).reshape(output.shape)
         if len(found) == len(wanted):
             raise _AllReached
         # The model goes on with a copy, which an in-place ReLU or += may overwrite.

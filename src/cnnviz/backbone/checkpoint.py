@@ -31,6 +31,7 @@ class Card:
     format: int = FORMAT
     blueprint: Blueprint
     labels: tuple[str, ...]
+    folders: tuple[str, ...] = ()  # the class folders' names, where the labels are others
     mean: tuple[float, ...]
     std: tuple[float, ...]
     training: dict[str, Any] = field(default_factory=dict)  # the settings, and the data's hash
@@ -38,7 +39,10 @@ class Card:
     unfinished: bool = False
 
     def __post_init__(self) -> None:
-        if len(self.labels) != self.blueprint.classes:
+        if len(self.labels) != self.blueprint.classes or len(self.folders) not in (
+            0,
+            len(self.labels),
+        ):
             raise InputError("each class needs one label")
 
 

@@ -19,8 +19,8 @@ Names = Sequence[Sequence[str]]  # for each class, its name and then its synonym
 class Labels:
     """Read on first use, since most jobs need none."""
 
-    def __init__(self, read: Callable[[], Names] = tuple) -> None:
-        self._read = read
+    def __init__(self, read: Callable[[], Names] = tuple, *, cased: bool = True) -> None:
+        self._read, self._cased = read, cased
 
     @cached_property
     def _names(self) -> Names:
@@ -32,7 +32,7 @@ class Labels:
         tables: list[dict[str, dict[int, None]]] = [{}, {}, {}]
         for index, names in enumerate(self._names):
             keys = [_key(name) for name in names]
-            exact = names if len(names) == 1 else ()
+            exact = names[:1] if self._cased else ()
             for table, entries in zip(tables, (exact, keys[:1], keys), strict=True):
                 for entry in entries:
                     table.setdefault(entry, {})[index] = None
@@ -94,7 +94,7 @@ def imagenet_labels() -> Labels:
         pairs = zip(info.label_descriptions(), info.label_names(), strict=True)
         return [[*text.split(", "), folder] for text, folder in pairs]
 
-    return Labels(read)
+    return Labels(read, cased=False)
 
 
 def given_labels(labels: PathLike | Sequence[str]) -> tuple[Labels, FileRecord | str | None]:

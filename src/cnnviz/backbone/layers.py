@@ -35,6 +35,10 @@ class Layer:
         return self.shape[0]
 
     @property
+    def weighted(self) -> bool:
+        return self.role in ("conv", "fc")
+
+    @property
     def spatial(self) -> bool:
         return len(self.shape) == 3 and self.role != "fc" and self.shape[1:] != (1, 1)
 
@@ -90,6 +94,9 @@ class Layers:
         last = max((i for i, layer in enumerate(self) if layer.spatial), default=len(self._layers))
         return any(x.role == "pool" and not x.spatial for x in self._layers[last + 1 :])
 
+    def named_or_default(self, name: str | None) -> Layer:
+        return self.default_filter() if name is None else self[name]
+
     def default_filter(self) -> Layer:
         convolutions = [layer for layer in self if layer.role == "conv"]
         if not convolutions:
@@ -111,7 +118,7 @@ class Layers:
     def default_content(self) -> Layer:
         return self._paper.get("relu4_2") or self.default_style()[-2:][0]
 
-    def _stages(self) -> list[Layer]:
+    def stages(self) -> list[Layer]:
         """At each resolution, the last of the widest layers."""
         convolved = {x.shape[1:] for x in self if x.role == "conv"}
         maps = [x for x in self if x.spatial and x.shape[1:] in convolved and x.role != "pool"]
@@ -120,9 +127,12 @@ class Layers:
             level = round(math.log2(maps[0].shape[1] / layer.shape[1]))
             if layer.units >= stages.get(level, layer).units:
                 stages[level] = layer
-        if not stages:
-            raise InputError("The model has no feature maps. Name a layer; see `cnnviz layers`.")
         return list(stages.values())
+
+    def _stages(self) -> list[Layer]:
+        if not (stages := self.stages()):
+            raise InputError("The model has no feature maps. Name a layer; see `cnnviz layers`.")
+        return stages
 
 
 def _vgg_names(layers: Sequence[Layer]) -> dict[str, Layer]:

@@ -26,12 +26,10 @@ from cnnviz.errors import InputError
 from cnnviz.files import PathLike, existing_file
 from cnnviz.progress import Listener, Note, ignore
 from cnnviz.results.recipe import FileRecord, ModelRecord
-from cnnviz.settings import DEFAULT_MODEL, MAX_SIZE
+from cnnviz.settings import DEFAULT_MODEL, MAX_SIZE, WEIGHT_SUFFIXES
 
 Model = PathLike | nn.Module | Network
 Statistic = float | Sequence[float] | None
-
-_WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".pt2")
 
 
 @own_state()
@@ -119,7 +117,7 @@ def _build(model: object, weights: Path | None, listener: Listener) -> sources.B
     if not isinstance(model, str | os.PathLike):
         raise InputError(f"A model is a name or a torch.nn.Module, not a {type(model).__name__}.")
     name = str(model)
-    if Path(name).suffix.lower() in _WEIGHT_SUFFIXES:
+    if Path(name).suffix.lower() in WEIGHT_SUFFIXES:
         return _trained(existing_file(name, "checkpoint"), weights, listener)
     checkpoint = read_checkpoint(weights) if weights and ":" not in name else None
     if weights and checkpoint:

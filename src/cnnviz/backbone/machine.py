@@ -1,6 +1,7 @@
 """The device, its memory, and process state that a job changes and must put back."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +20,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 def choose_device(name: str | torch.device | None) -> torch.device:
     if name is None:
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        own = int(os.environ.get("LOCAL_RANK", 0))  # each of torchrun's processes has its GPU
+        name = f"cuda:{own}" if torch.cuda.is_available() else "cpu"
     try:
         if torch.device(name).type not in ("cpu", "cuda", "mps"):
             raise ValueError("cnnviz runs on cpu, cuda and mps")
@@ -45,7 +47,7 @@ def pass_memory(net: Network, layers: Sequence[Layer], size: Size) -> int:
         if not waiting:
             break
         waiting.discard(layer)
-        if layer.role in ("conv", "fc"):
+        if layer.weighted:
             values += torch.Size(layer.shape).numel() * 3
     return values * 4 * size[0] * size[1] // (net.input_size[0] * net.input_size[1])
 

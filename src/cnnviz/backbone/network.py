@@ -17,7 +17,7 @@ from cnnviz.backbone.survey import survey
 from cnnviz.backbone.weights import State
 from cnnviz.errors import InputError, first_line
 from cnnviz.imaging.pixels import Size, resize, to_grey
-from cnnviz.results.recipe import ModelRecord
+from cnnviz.results.recipe import Figures, ModelRecord
 from cnnviz.units import as_list, parse_units
 
 
@@ -80,11 +80,27 @@ class Network:
         named = [self.labels.resolve(c) if isinstance(c, str) else c for c in as_list(classes)]
         return parse_units(named, count, "The output layer")
 
+    def chances(self, logits: Tensor) -> Tensor:
+        """Over the last axis."""
+        return logits.softmax(-1) if logits.shape[-1] > 1 else logits.sigmoid()
+
+    def as_class(self, unit: int, logits: Tensor) -> Figures:
+        label, confidence = self.labels.name(unit), float(self.chances(logits)[unit])
+        return ({"label": label} if label else {}) | {"confidence": confidence}
+
     def normalize(self, pictures: Tensor) -> Tensor:
         if self.channels == 1 and pictures.shape[1] == 3:
             pictures = to_grey(pictures)
         mean, std = self._normalization
         return (pictures - mean) / std
+
+    def activations(
+        self, pictures: Tensor, layers: Sequence[Layer], source: Layer | None = None
+    ) -> dict[str, Tensor]:
+        """The unmodified model's, by name. Gradients reach back to `source`, one of the layers."""
+        with torch.set_grad_enabled(source is not None):
+            frozen = Frozen(self.module, self.device)
+            return capture(frozen, self.normalize(pictures.detach()), layers, source=source)
 
     def test_picture(self, size: Size | None = None) -> Tensor:
         """Always the same noise, with both coarse and fine structure."""

@@ -29,9 +29,14 @@ class Runner:
     """
 
     def __init__(
-        self, net: Network, layers: Sequence[Layer], precision: Precision = "auto"
+        self,
+        net: Network,
+        layers: Sequence[Layer],
+        precision: Precision = "auto",
+        source: Layer | None = None,
     ) -> None:
-        self.net, self.layers = net, tuple(layers)
+        """With a `source` among the layers, gradients go to its output instead."""
+        self.net, self.layers, self._source = net, tuple(layers), source
         self._frozen = Frozen(net.module, net.device)
         self._shape = torch.Size()
         self._softness = torch.zeros((), device=net.device)  # a tensor, which a CUDA graph can read
@@ -51,7 +56,7 @@ class Runner:
     def __call__(self, pictures: Tensor, softness: float = 0.0) -> dict[str, Tensor]:
         """The fast pass. With `softness` 0 its gradients are the true ones; see `gates`."""
         if self._rewrites is None:
-            return self._chosen(capture(self._frozen, self.net.normalize(pictures), self.layers))
+            return self._chosen(self._capture(pictures))
         if pictures.shape != self._shape:
             self._shape = pictures.shape
             self._rewrites.prepare_for(pictures.shape[2:])
@@ -64,7 +69,7 @@ class Runner:
     def stock(self, pictures: Tensor) -> dict[str, Tensor]:
         """The unmodified model's activations, for figures that we report."""
         with torch.no_grad():
-            return self._chosen(capture(self._frozen, self.net.normalize(pictures), self.layers))
+            return self._chosen(self._capture(pictures))
 
     def narrow(self, units: Sequence[int]) -> None:
         """From now on, the one layer has only these units. A convolution skips the others."""
@@ -75,19 +80,19 @@ class Runner:
 
     def _fast(self, pictures: Tensor) -> dict[str, Tensor]:
         assert self._rewrites is not None
-        found = capture(self._frozen, self.net.normalize(pictures), self.layers, [self._rewrites])
+        found = self._capture(pictures, self._rewrites)
         return found if self._last_weight else self._chosen(found)
+
+    def _capture(self, pictures: Tensor, *rewrites: Rewrites) -> dict[str, Tensor]:
+        return capture(
+            self._frozen, self.net.normalize(pictures), self.layers, rewrites, self._source
+        )
 
     def _chosen(self, found: dict[str, Tensor]) -> dict[str, Tensor]:
         return found if self._units is None else {k: x[:, self._units] for k, x in found.items()}
 
     def record(self) -> RunRecord:
-        return RunRecord(
-            device=self.net.device.type,
-            dtype=str(self.dtype or torch.float32).removeprefix("torch."),
-            threads=torch.get_num_threads(),
-            versions={"cnnviz": __version__, "torch": str(torch.__version__)},
-        )
+        return run_record(self.net, self.dtype or torch.float32)
 
     def _narrowable(self, finder: FoldFinder) -> int | None:
         """The id of the layer's weight, if its units are that tensor's rows and nothing more."""
@@ -119,3 +124,12 @@ class Runner:
             ):
                 return rewrites
         return None
+
+
+def run_record(net: Network, dtype: torch.dtype) -> RunRecord:
+    return RunRecord(
+        device=net.device.type,
+        dtype=str(dtype).removeprefix("torch."),
+        threads=torch.get_num_threads(),
+        versions={"cnnviz": __version__, "torch": str(torch.__version__)},
+    )

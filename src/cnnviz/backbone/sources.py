@@ -16,7 +16,7 @@ from cnnviz.backbone.architectures.blueprint import Blueprint
 from cnnviz.backbone.architectures.table import torchvision_model, unallocated
 from cnnviz.backbone.catalog import SHORT_NAMES, HubWeights, fetch
 from cnnviz.backbone.checkpoint import Checkpoint
-from cnnviz.backbone.labels import Labels, imagenet_labels, listed_labels
+from cnnviz.backbone.labels import Labels, imagenet_labels
 from cnnviz.backbone.weights import State, fit_weights, read_weights, strip_prefix
 from cnnviz.errors import InputError, did_you_mean, first_line
 from cnnviz.files import existing_file
@@ -73,7 +73,8 @@ def from_checkpoint(checkpoint: Checkpoint, path: Path, name: str, listener: Lis
     if card.unfinished:
         listener(Note(f"The training of {path.name} is unfinished."))
     config = {"input_size": card.blueprint.input_shape, "mean": card.mean, "std": card.std}
-    module, labels = checkpoint.module(path.name), listed_labels(card.labels)
+    names = [(label, *card.folders[index : index + 1]) for index, label in enumerate(card.labels)]
+    module, labels = checkpoint.module(path.name), Labels(lambda: names)
     if hasattr(module, "pretrained_cfg"):
         del module.pretrained_cfg  # timm's describes the weights that training started from
     return Built(module, name, config, path, labels, card.blueprint, checkpoint.extras)

@@ -51,7 +51,7 @@ def to_tensor(image: Image.Image, channels: int = 3) -> Tensor:
     values = torch.from_numpy(np.array(image)).float() / 255
     if values.ndim == 2:
         return torch.stack(values.chunk(channels, dim=1))[None]
-    return values[..., :3].permute(2, 0, 1)[None].contiguous()
+    return values[..., : 1 if channels == 1 else 3].permute(2, 0, 1)[None].contiguous()
 
 
 def to_image(picture: Tensor) -> Image.Image:

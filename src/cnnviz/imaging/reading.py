@@ -55,7 +55,10 @@ def _open(path: Path) -> Image.Image:
 
 
 def pictures_under(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
-    """Files at any depth that are pictures, or whose suffix says that they should be."""
+    """Files at any depth that are pictures, or whose suffix says that they should be.
+
+    The resolved folders in `above` are not entered.
+    """
     suffixes = Image.registered_extensions().keys() - {".pdf", ".h5", ".hdf"} | _OTHER_PICTURES
     above |= {folder.resolve()}  # a link may lead back up
     found = []

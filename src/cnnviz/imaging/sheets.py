@@ -20,19 +20,27 @@ def make_sheet(
     captions: Sequence[Sequence[str]],
     title: str,
     columns: int | None = None,
+    legend: Image.Image | None = None,
 ) -> Image.Image:
-    """Tiles of one size in a grid under a title, each above its lines of caption."""
+    """Tiles in a grid under a title, each above its lines of caption."""
     columns = columns or _columns(len(tiles))
     rows = math.ceil(len(tiles) / columns)
     tiles = [_legible(tile, _LARGEST_SHEET // columns - _GAP) for tile in tiles]
-    width, height = tiles[0].size
+    width, height = (max(tile.size[axis] for tile in tiles) for axis in (0, 1))
     cell_width = max(width, _SMALLEST_TILE) + _GAP
     cell_height = height + _LINE * max(map(len, captions)) + 2 * _GAP
     title_font, font = ImageFont.load_default(15), ImageFont.load_default(13)
     top = _LINE + 2 * _GAP
     title_width = min(600, math.ceil(title_font.getlength(title))) + _GAP
-    sheet_width = max(columns * cell_width, title_width) + _GAP
-    sheet = Image.new("RGB", (sheet_width, top + rows * cell_height), "white")
+    sheet_width = (
+        max(columns * cell_width, title_width, legend.width + _GAP if legend else 0) + _GAP
+    )
+    bottom = top + rows * cell_height
+    sheet = Image.new(
+        "RGB", (sheet_width, bottom + (legend.height + _GAP if legend else 0)), "white"
+    )
+    if legend:
+        sheet.paste(legend, (_GAP, bottom))
     draw = ImageDraw.Draw(sheet)
     draw.text((_GAP, _GAP), _shorten(title, title_font, sheet_width - _GAP), _INK, title_font)
     for index, (tile, lines) in enumerate(zip(tiles, captions, strict=True)):
@@ -40,7 +48,9 @@ def make_sheet(
         sheet.paste(flatten(tile), (x, y))
         for row, line in enumerate(lines):
             text = _shorten(line, font, cell_width - _GAP)
-            draw.text((x, y + height + 3 + row * _LINE), text, _FAINT_INK if row else _INK, font)
+            draw.text(
+                (x, y + tile.height + 3 + row * _LINE), text, _FAINT_INK if row else _INK, font
+            )
     return sheet
 
 

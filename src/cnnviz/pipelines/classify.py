@@ -19,7 +19,7 @@ from cnnviz.files import PathLike, slug
 from cnnviz.imaging.charts import confusion_matrix
 from cnnviz.imaging.writing import encode
 from cnnviz.pipelines.batches import largest_batch
-from cnnviz.pipelines.inputs import PhotoSources, input_batches, list_photos
+from cnnviz.pipelines.inputs import PhotoSources, as_ink, input_batches, list_photos, on_paper
 from cnnviz.progress import Listener, Meter, Note, ignore
 from cnnviz.results.target import Target
 from cnnviz.settings import DEFAULT_MODEL, MAX_CLASSES, TOP_LABELS, check_number
@@ -27,6 +27,7 @@ from cnnviz.training.examples import Data, Examples, Split
 from cnnviz.training.ranks import Ranks
 from cnnviz.training.scoring import Score, score
 from cnnviz.training.sources import find_data
+from cnnviz.training.splits import SEEN
 
 
 class Classifier:
@@ -128,8 +129,14 @@ def evaluate(
     else:
         listener(Note(f"Measuring on the {split} split: {len(examples):,} pictures"))
     classify = Classifier(net)
+    if inverted := on_paper(net, examples.sample(64)):
+        listener(Note("Inverting the pictures: the model knows light on black."))
+
+    def logits(pictures: Tensor) -> Tensor:
+        return classify(as_ink(pictures) if inverted else pictures)
+
     with reusing_memory():
-        measured = score(classify, examples, classify.batch, Ranks(net.device), listener)
+        measured = score(logits, examples, classify.batch, Ranks(net.device), listener)
     result = replace(_tabulate(measured, net), unreadable=found.unreadable)
     return replace(result, path=target.write_image(result.image)) if target else result
 
@@ -159,7 +166,7 @@ def _as_units(data: Data, net: Network) -> Tensor:
 
 def _unseen(examples: Examples, net: Network, listener: Listener) -> Examples:
     """Data without a test split: what the model was trained on would flatter it."""
-    seen = torch.isin(examples.keys, net.extras.get("data.seen", examples.keys[:0]))
+    seen = torch.isin(examples.keys, net.extras.get(SEEN, examples.keys[:0]))
     if seen.all():
         listener(Note("The model has seen all of these pictures, so this is no test accuracy."))
         return examples

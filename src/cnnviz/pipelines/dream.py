@@ -1,8 +1,8 @@
 """Deep Dream (Mordvintsev et al. 2015): exaggerate what the network sees in a photo."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -21,16 +21,16 @@ from cnnviz.errors import InputError, RunError
 from cnnviz.imaging.pixels import fit_size
 from cnnviz.pipelines.job import AsSaved, Destination, Job, as_output, run
 from cnnviz.pipelines.photos import (
+    Made,
     Photo,
     PhotoSource,
     coarse_to_fine,
     large_enough,
+    photo_job,
     pyramid,
     require_photo_model,
 )
 from cnnviz.progress import Listener, Meter, Note, ignore
-from cnnviz.results.picture import Order, Picture
-from cnnviz.results.recipe import Recipe
 from cnnviz.results.result import Result
 from cnnviz.settings import DEFAULT_MODEL, DREAM_SIZE, DreamSettings, Precision
 from cnnviz.units import Units, as_list, parse_units
@@ -101,19 +101,15 @@ def dream_job(net: Network, settings: DreamSettings, photo: Photo, listener: Lis
     if settings.strength:
         require_memory(pass_memory(net, layers, size), net.device)
 
-    def make(orders: Sequence[Order], as_saved: AsSaved) -> Iterator[Picture]:
+    def make(as_saved: AsSaved) -> Made:
         fitted, runner = photo.fitted(max(size)), Runner(net, layers, settings.precision)
         outcome = _dream(runner, settings, fitted.tensor(net), listener)
-        figures = {"layers": list(settings.layers), "width": size[1], "height": size[0]}
-        done = replace(recipe, unfinished=outcome.interrupted, run=runner.record(), figures=figures)
-        yield Picture(fitted.repainted(outcome.pictures), done, stem)
+        figures = {"layers": list(settings.layers)}
+        return Made(
+            fitted.repainted(outcome.pictures), figures, runner.record(), outcome.interrupted
+        )
 
-    stem = f"{photo.stem}-dream"
-    recipe = Recipe(
-        job="dream", model=net.record, settings=asdict(settings), inputs=(photo.record,)
-    )
-    inputs = [photo.path] if photo.path else []
-    return Job(stem, f"{net.name}: dream", [Order(recipe, stem)], make, inputs)
+    return photo_job("dream", net, settings, [photo], f"{photo.stem}-dream", make)
 
 
 def _layers(net: Network, settings: DreamSettings) -> list[Layer]:

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from PIL import Image
 from torch import Tensor
 
 from cnnviz.backbone.network import Network
 from cnnviz.errors import InputError
 from cnnviz.files import existing_file
-from cnnviz.imaging.pixels import border, image_as_input
+from cnnviz.imaging.pixels import border, flatten, image_as_input
 from cnnviz.imaging.reading import pictures_under
 from cnnviz.pipelines.photos import Photo, PhotoSource
 from cnnviz.progress import Listener, Note
@@ -27,12 +28,13 @@ class Listed:
 
 @dataclass(frozen=True)
 class Input:
+    listed: Listed
     photo: Photo
     pixels: Tensor  # (1, *input_shape) in [0, 1], on the model's device
 
 
-def list_photos(sources: PhotoSources) -> list[Listed]:
-    """Folders become their pictures, and a batch its tensors."""
+def list_photos(sources: PhotoSources, apart: Path | None = None) -> list[Listed]:
+    """Folders become their pictures, but for those under `apart`, and a batch its tensors."""
     batch = isinstance(sources, Tensor) and sources.ndim == 4
     listed = []
     for source in list(sources) if batch else as_list(sources):  # type: ignore[arg-type]
@@ -40,7 +42,7 @@ def list_photos(sources: PhotoSources) -> list[Listed]:
             listed.append(Listed(source, named=True))
         elif not (folder := Path(source).expanduser()).is_dir():
             listed.append(Listed(existing_file(source, "picture"), named=True))
-        elif found := pictures_under(folder):
+        elif found := pictures_under(folder, frozenset([apart.resolve()] if apart else ())):
             listed += [Listed(path, named=False) for path in found]
         else:
             raise InputError(f"{folder} holds no pictures.")
@@ -50,21 +52,27 @@ def list_photos(sources: PhotoSources) -> list[Listed]:
 
 
 def input_batches(
-    photos: Sequence[Listed], net: Network, size: int, listener: Listener
+    photos: Sequence[Listed],
+    net: Network,
+    size: int,
+    listener: Listener,
+    enough: int = 0,
+    crop: bool = True,
+    some_needed: bool = True,
 ) -> Iterator[list[Input]]:
     """A bad file in a folder is named and left out. One that the user named is an error."""
     batch: list[Input] = []
     unreadable = 0
     for listed in photos:
         try:
-            photo = Photo.read(listed.source, enough=2 * max(net.input_size))
+            photo = Photo.read(listed.source, max(enough, 2 * max(net.input_size)))
         except InputError as error:
             unreadable += 1
-            if listed.named or unreadable == len(photos):
+            if listed.named or (some_needed and unreadable == len(photos)):
                 raise
             listener(Note(f"Left out: {error}"))
             continue
-        batch.append(Input(photo, _pixels(photo, net, listener)))
+        batch.append(Input(listed, photo, as_model_input(photo, net, listener, crop=crop)))
         if len(batch) == size:
             yield batch
             batch = []
@@ -72,11 +80,23 @@ def input_batches(
         yield batch
 
 
-def _pixels(photo: Photo, net: Network, listener: Listener) -> Tensor:
-    pixels = image_as_input(photo.image, net.record.input_shape) / 255
-    if net.appearance and (paper := border(pixels).median()) > 0.5:
-        # People draw dark on light, and a model trained on black would only guess.
+def as_model_input(photo: Photo, net: Network, listener: Listener, *, crop: bool) -> Tensor:
+    """The photo's centre, or else all of it, stretched to the model's proportions."""
+    image = photo.image
+    if not crop and photo.size != net.input_size:
+        image = flatten(image).resize(net.input_size[::-1], Image.Resampling.BILINEAR)
+    pixels = image_as_input(image, net.record.input_shape) / 255
+    if on_paper(net, pixels):
         listener(Note(f"Inverting {photo.path or 'the picture'}: the model knows light on black."))
-        ink = (paper - pixels).relu()
-        pixels = ink / ink.max().clamp_min(0.25)
+        pixels = as_ink(pixels)
     return pixels.to(net.device)
+
+
+def on_paper(net: Network, pictures: Tensor) -> bool:
+    """People draw dark on light, at which a model trained on black would only guess."""
+    return bool(net.appearance and border(pictures).median() > 0.5)
+
+
+def as_ink(pictures: Tensor) -> Tensor:
+    ink = (border(pictures).median(1).values.view(-1, 1, 1, 1) - pictures).relu()
+    return ink / ink.amax((1, 2, 3), keepdim=True).clamp_min(0.25)

@@ -11,8 +11,8 @@ from cnnviz.errors import RunError
 from cnnviz.files import PathLike
 from cnnviz.progress import Listener, Note
 from cnnviz.results.output import Output
-from cnnviz.results.picture import Order, Picture
-from cnnviz.results.result import Interrupted, Result
+from cnnviz.results.picture import Order, Picture, sheet_of
+from cnnviz.results.result import Interrupted, Result, SheetMaker
 
 Destination = PathLike | Output | None
 AsSaved = Callable[[Image.Image], Image.Image]
@@ -27,12 +27,13 @@ class Job:
     make: Callable[[Sequence[Order], AsSaved], Iterator[Picture]]
     inputs: Sequence[Path] = ()
     as_sheet: bool = False
+    sheet: SheetMaker = sheet_of
 
 
-def as_output(destination: Destination) -> Output | None:
+def as_output(destination: Destination, *, arrays: bool = False) -> Output | None:
     if destination is None or isinstance(destination, Output):
         return destination
-    return Output(destination)
+    return Output(destination, arrays=arrays)
 
 
 def run(job: Job, output: Output | None, listener: Listener) -> Result:
@@ -55,7 +56,14 @@ def run(job: Job, output: Output | None, listener: Listener) -> Result:
         raise RunError("The run ran out of memory. Use a smaller size or batch.") from error
     pictures = tuple(made[order.stem] for order in job.orders if order.stem in made)
     inputs = [path.absolute() for path in job.inputs]
-    result = Result(pictures, job.title, as_sheet=not alone, unfinished=interrupted, inputs=inputs)
+    result = Result(
+        pictures,
+        job.title,
+        as_sheet=not alone,
+        unfinished=interrupted,
+        inputs=inputs,
+        sheet=job.sheet,
+    )
     if output:
         result = result.write_whole(output, job.stem)
     if interrupted:

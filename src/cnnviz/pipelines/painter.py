@@ -9,31 +9,59 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cnnviz.attribution.objectives import Objective, channel, neuron
+from cnnviz.attribution.ascent import Outcome
+from cnnviz.attribution.objectives import (
+    Objective,
+    View,
+    at_centre,
+    channel,
+    mean_over_positions,
+    neuron,
+    sameness,
+)
 from cnnviz.attribution.priors import Synthesizer, picture_size
 from cnnviz.backbone.layers import Layer
 from cnnviz.backbone.network import Network
 from cnnviz.errors import RunError
-from cnnviz.imaging.pixels import Size, to_image, to_tensor
+from cnnviz.evidence.examiner import Examiner
+from cnnviz.evidence.robustness import survival
+from cnnviz.imaging.pixels import Size, resize, to_image, to_tensor
 from cnnviz.pipelines.job import AsSaved
+from cnnviz.pipelines.subjects import Subject, subject_of
 from cnnviz.progress import Meter
 from cnnviz.results.picture import Order, Picture
 from cnnviz.results.recipe import Figures
-from cnnviz.settings import FeatureSettings
+from cnnviz.settings import EVIDENCE_SEEDS, FeatureSettings
+
+_APART = 3.0  # how much of its activation a facet would give up to be unlike the others
 
 
 class Painter:
-    def __init__(self, net: Network, layer: Layer, settings: FeatureSettings) -> None:
+    def __init__(
+        self,
+        net: Network,
+        layer: Layer,
+        settings: FeatureSettings,
+        examiner: Examiner | None = None,
+    ) -> None:
+        self._examiner = examiner
         self._net, self._layer, self._settings = net, layer, settings
         self._centred = settings.kind == "neuron" and layer.spatial
         self._field = layer.field if self._centred else None
         self.size = picture_size(net, [layer], settings.size)
         if self._centred and settings.size is None:
             self.size = self._room_for_field()
+        # Facets differ in the maps that feed the unit, where the unit itself does not drown them.
+        maps = [
+            x
+            for x in net.layers
+            if x.spatial and net.layers.depth(x) <= 0.8 * net.layers.depth(layer)
+        ]
+        self._varied = maps[-1] if settings.diversity and maps else layer
         reach = max(span.size for span in layer.field) if layer.field else math.inf
         self._synthesizer = Synthesizer(
             net,
-            [layer],
+            list(dict.fromkeys([self._varied, layer])),
             settings,
             self.size,
             extent=int(reach) if self._field else None,
@@ -55,23 +83,33 @@ class Painter:
         self, batch: Sequence[Order | None], as_saved: AsSaved, meter: Meter
     ) -> list[Picture]:
         """Empty slots are painted too, and thrown away."""
-        units = [order.recipe.units[0] if order else 0 for order in batch]
-        columns = units
-        if self._layer.role == "conv":
-            self._synthesizer.runner.narrow(units)
-            columns = list(range(len(units)))
-        objective = (neuron if self._centred else channel)(self._layer.name, columns)
-        outcome = self._synthesizer(objective, units, lambda: meter.advance(len(units)))
-        images = [to_image(picture[(..., *self._crop)]) for picture in outcome.pictures]
+        subjects = [subject_of(n, self._settings, self._layer.units) for n in self._numbers(batch)]
+        keys, unit = [subject.key for subject in subjects], self._objective(subjects)
+
+        def draw(keys: Sequence[int]) -> Outcome:
+            return self._synthesizer(self._goal(unit), keys, lambda: meter.advance(len(keys)))
+
+        outcome = draw(keys)
+        images = self._images(outcome)
         saved = self._uncrop([as_saved(image) for image in images])
-        figures = self._figures(objective, units, saved, finished=not outcome.interrupted)
+        figures = self._figures(unit, subjects, saved, finished=not outcome.interrupted)
+        unfinished = outcome.interrupted
+        if self._examiner and not unfinished:
+            try:
+                others = (draw([key + (n << 32) for key in keys]) for n in range(1, EVIDENCE_SEEDS))
+                seeds = torch.stack([saved, *map(_finished, others)], 1)
+                kept = survival(self._synthesizer, unit, saved, keys)
+                for slot in (slot for slot, order in enumerate(batch) if order):
+                    figures[slot] |= kept[slot] | self._examine(keys[slot], seeds[slot])
+            except KeyboardInterrupt:
+                unfinished = True
         run = self._synthesizer.runner.record()
         return [
             Picture(
                 images[position],
                 replace(
                     order.recipe,
-                    unfinished=outcome.interrupted,
+                    unfinished=unfinished,
                     run=replace(run, slots=((position, len(batch)),)),
                     figures=figures[position],
                 ),
@@ -81,30 +119,80 @@ class Painter:
             if order
         ]
 
+    def _numbers(self, batch: Sequence[Order | None]) -> list[int]:
+        numbers = [order.recipe.units[0] if order else None for order in batch]
+        if facets := self._settings.diversity:  # each facet needs the others to differ from
+            first = next(n for n in numbers if n is not None) // facets * facets
+            return list(range(first, first + facets))
+        return [number or 0 for number in numbers]
+
+    def _objective(self, subjects: Sequence[Subject]) -> Objective:
+        name, settings = self._layer.name, self._settings
+        if settings.mix or settings.interpolate:
+            weights = torch.zeros(len(subjects), self._layer.units)
+            for row, subject in zip(weights, subjects, strict=True):
+                row[list(subject.weights)] = torch.tensor(list(subject.weights.values())).float()
+            weights, reduce = (
+                weights.to(self._net.device),
+                at_centre if self._centred else mean_over_positions,
+            )
+            return Objective(lambda view: (reduce(view.raw(name)) * weights).sum(1))
+        columns = [subject.figures["unit"] for subject in subjects]
+        if self._layer.role == "conv" and not settings.diversity:
+            self._synthesizer.runner.narrow(columns)
+            columns = list(range(len(columns)))
+        return (neuron if self._centred else channel)(name, columns)
+
+    def _goal(self, unit: Objective) -> Objective:
+        signed = -unit if self._settings.negative else unit
+
+        def diverse(view: View) -> Tensor:
+            score = signed(view)
+            return score - _APART * score.detach().abs() * sameness(view.raw(self._varied.name))
+
+        return Objective(diverse) if self._settings.diversity else signed
+
+    def _images(self, outcome: Outcome) -> list[Image.Image]:
+        """An importance mask becomes the transparency."""
+        images = [to_image(picture[(..., *self._crop)]) for picture in outcome.pictures]
+        if outcome.importance is None or self._net.channels not in (1, 3):
+            return images
+        masks = (to_image(mask[(..., *self._crop)]) for mask in outcome.importance)
+        pairs = zip(images, masks, strict=True)
+        return [Image.merge("RGBA", (*image.convert("RGB").split(), mask)) for image, mask in pairs]
+
+    def _examine(self, unit: int, seeds: Tensor) -> Figures:
+        assert self._examiner is not None
+        feed, (rows, columns) = self._synthesizer.feed, self._crop
+        box = (
+            (rows.start, columns.start, rows.stop, columns.stop)
+            if feed == self.size
+            else (0, 0, *feed)
+        )
+        return self._examiner(unit, resize(seeds, feed), box)
+
     def _figures(
-        self, objective: Objective, units: list[int], saved: Tensor, finished: bool
+        self, objective: Objective, subjects: Sequence[Subject], saved: Tensor, finished: bool
     ) -> list[Figures]:
         view = self._synthesizer.view(saved)
         activations = objective(view)
         if not activations.isfinite().all():
             raise RunError(f"{self._layer.name} gives NaN or infinity. Check the weights.")
-        flags = self._flags(objective, units, activations) if finished else {}
+        keys = [subject.key for subject in subjects]
+        # A ReLU can't fall below 0, which says nothing of its health.
+        judged = finished and not self._settings.negative
+        flags = self._flags(objective, keys, activations) if judged else {}
         figures = []
-        for position, unit in enumerate(units):
-            found: Figures = {"layer": self._layer.name, "unit": unit}
-            if self._settings.kind == "class":
-                found |= self._as_class(unit, view[self._layer.name][position])
+        for position, subject in enumerate(subjects):
+            found: Figures = {"layer": self._layer.name, **subject.figures}
+            if self._settings.kind == "class" and "unit" in found:
+                logits = mean_over_positions(view[self._layer.name])[position]
+                found |= self._net.as_class(found["unit"], logits)
             found |= {"activation": float(activations[position]), "dead": False}
             if position in flags:
                 found[flags[position]] = True
             figures.append(found)
         return figures
-
-    def _as_class(self, unit: int, output: Tensor) -> Figures:
-        logits = output.reshape(len(output), -1).mean(1)
-        confidences = logits.softmax(0) if len(logits) > 1 else logits.sigmoid()
-        label = self._net.labels.name(unit)
-        return ({"label": label} if label else {}) | {"confidence": float(confidences[unit])}
 
     def _flags(self, objective: Objective, units: list[int], activations: Tensor) -> dict[int, str]:
         """By position, why a picture does not beat noise: a dead unit, or a stalled ascent."""
@@ -148,3 +236,9 @@ class Painter:
         pictures = net.background.expand(len(images), net.channels, *self.size).clone()
         pictures[(..., *self._crop)] = torch.cat([to_tensor(i, net.channels) for i in images])
         return pictures
+
+
+def _finished(outcome: Outcome) -> Tensor:
+    if outcome.interrupted:
+        raise KeyboardInterrupt
+    return outcome.pictures

@@ -2,9 +2,10 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 from torch import Tensor
@@ -17,7 +18,10 @@ from cnnviz.errors import InputError
 from cnnviz.files import PathLike, existing_file, slug
 from cnnviz.imaging.pixels import Size, fit_image, fit_size, resize, to_image, to_tensor
 from cnnviz.imaging.reading import as_viewed, read_image
-from cnnviz.results.recipe import FileRecord
+from cnnviz.pipelines.job import AsSaved, Job
+from cnnviz.results.picture import Order, Picture
+from cnnviz.results.recipe import Figures, FileRecord, Recipe, RunRecord
+from cnnviz.settings import Settings
 
 PhotoSource = PathLike | Image.Image | Tensor
 
@@ -65,6 +69,36 @@ class Photo:
         if self.image.mode == "RGBA":
             image.putalpha(self.image.getchannel("A"))
         return image
+
+
+@dataclass(frozen=True)
+class Made:
+    image: Image.Image
+    figures: Figures
+    run: RunRecord
+    interrupted: bool
+
+
+def photo_job(
+    name: Any,
+    net: Network,
+    settings: Settings,
+    photos: Sequence[Photo],
+    stem: str,
+    make: Callable[[AsSaved], Made],
+) -> Job:
+    """A job that makes one picture from photos."""
+    records = tuple(photo.record for photo in photos)
+    recipe = Recipe(job=name, model=net.record, settings=asdict(settings), inputs=records)
+
+    def pictures(orders: Sequence[Order], as_saved: AsSaved) -> Iterator[Picture]:
+        made = make(as_saved)
+        figures = made.figures | {"width": made.image.width, "height": made.image.height}
+        done = replace(recipe, unfinished=made.interrupted, run=made.run, figures=figures)
+        yield Picture(made.image, done, stem)
+
+    inputs = [photo.path for photo in photos if photo.path]
+    return Job(stem, f"{net.name}: {name}", [Order(recipe, stem)], pictures, inputs)
 
 
 def _image_of(tensor: Tensor) -> Image.Image:

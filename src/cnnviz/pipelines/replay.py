@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
@@ -17,17 +17,39 @@ from cnnviz.backbone.network import Network
 from cnnviz.errors import InputError
 from cnnviz.files import PathLike, existing_file, sha256, slug
 from cnnviz.pipelines.dream import dream_job
+from cnnviz.pipelines.explain import explain_job
 from cnnviz.pipelines.features import feature_job
-from cnnviz.pipelines.job import Destination, as_output, run
+from cnnviz.pipelines.inputs import list_photos
+from cnnviz.pipelines.inversion import accent_job, invert_job
+from cnnviz.pipelines.job import Destination, Job, as_output, run
 from cnnviz.pipelines.photos import Photo
 from cnnviz.pipelines.style import style_job
 from cnnviz.progress import Listener, Note, ignore
 from cnnviz.results.recipe import FileRecord, ModelRecord, parse, read_recipe
 from cnnviz.results.result import Result
-from cnnviz.settings import DreamSettings, FeatureSettings, StyleSettings
+from cnnviz.settings import (
+    AccentSettings,
+    DreamSettings,
+    ExplainSettings,
+    FeatureSettings,
+    InvertSettings,
+    StyleSettings,
+)
 from cnnviz.units import as_list
 
-_SETTINGS = {"visualize": FeatureSettings, "dream": DreamSettings, "stylize": StyleSettings}
+_SETTINGS = {
+    "visualize": FeatureSettings,
+    "dream": DreamSettings,
+    "stylize": StyleSettings,
+    "explain": ExplainSettings,
+    "invert": InvertSettings,
+    "accentuate": AccentSettings,
+}
+_OF_ONE_PHOTO: dict[str, Callable[..., Job]] = {
+    "dream": dream_job,
+    "invert": invert_job,
+    "accentuate": accent_job,
+}
 
 
 @own_state()
@@ -49,13 +71,16 @@ def replay(
     destination, recipe = as_output(output), read_recipe(path)
     if recipe.job == "maximize":
         raise InputError(f"{path} came from an objective written in Python. Run that code again.")
+    if recipe.job == "strip":
+        raise InputError(f"{path} shows several models. Write a folder, and replay its pictures.")
     settings = parse(_SETTINGS[recipe.job], json.dumps(recipe.settings), f"The recipe in {path}")
     count = len(recipe.inputs)
     slots = recipe.run.slots if recipe.run else ()
     if (
         recipe.run is None
         or len(slots) != len(recipe.units)
-        or (recipe.job == "dream" and count != 1)
+        or (recipe.job in _OF_ONE_PHOTO and count != 1)
+        or (recipe.job == "visualize" and not recipe.units)
     ):
         raise InputError(f"The recipe in {path} is damaged: parts of it are missing.")
     finder = _Finder(path.parent, as_list(inputs))
@@ -64,11 +89,16 @@ def replay(
         device = "cpu"
     net = _network(recipe.model, model, finder, device, listener)
     with _threads(recipe.run.threads):
-        photos = [Photo.read(file) for file in files]
+        photos = [Photo.read(file) for file in files if recipe.job != "explain"]
         if recipe.job == "visualize":
+            settings = replace(settings, evidence=False, data=None)  # figures, not pixels
             job = feature_job(net, settings, recipe.units, listener, slots=slots)
-        elif recipe.job == "dream":
-            job = dream_job(net, settings, photos[0], listener)
+        elif recipe.job == "explain":
+            job = explain_job(net, settings, list_photos(files), listener)
+            own = [x for x in job.orders if recipe.sheet or x.recipe.units == recipe.units]
+            job = replace(job, orders=own or job.orders)
+        elif recipe.job in _OF_ONE_PHOTO:
+            job = _OF_ONE_PHOTO[recipe.job](net, settings, photos[0], listener)
         else:
             job = style_job(net, settings, photos, listener)
         job = replace(

@@ -5,8 +5,8 @@ size and model, and the picture grows from coarse to fine, which gives large str
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -27,16 +27,16 @@ from cnnviz.errors import InputError, RunError
 from cnnviz.imaging.pixels import Size, fit_image, fit_size, flatten, resize, to_tensor
 from cnnviz.pipelines.job import AsSaved, Destination, Job, as_output, run
 from cnnviz.pipelines.photos import (
+    Made,
     Photo,
     PhotoSource,
     coarse_to_fine,
     large_enough,
+    photo_job,
     pyramid,
     require_photo_model,
 )
 from cnnviz.progress import Listener, Meter, Note, ignore
-from cnnviz.results.picture import Order, Picture
-from cnnviz.results.recipe import Recipe
 from cnnviz.results.result import Result
 from cnnviz.settings import DEFAULT_MODEL, Precision, StyleSettings
 from cnnviz.units import as_list
@@ -113,21 +113,16 @@ def style_job(
     history = (2 * LBFGS.HISTORY + 8) * 12 * math.prod(size)
     require_memory(pass_memory(net, layers, largest) + history, net.device)
 
-    def make(orders: Sequence[Order], as_saved: AsSaved) -> Iterator[Picture]:
+    def make(as_saved: AsSaved) -> Made:
         runner = Runner(net, layers, settings.precision)
         transfer = _Transfer(runner, settings, content, styles)
         outcome = transfer.run(listener)
         image = transfer.content.repainted(outcome.pictures)
         loss = transfer.measure(to_tensor(as_saved(image)).to(net.device))
-        figures = {"loss": loss, "passes": outcome.steps, "width": size[1], "height": size[0]}
-        done = replace(recipe, unfinished=outcome.interrupted, run=runner.record(), figures=figures)
-        yield Picture(image, done, stem)
+        figures = {"loss": loss, "passes": outcome.steps}
+        return Made(image, figures, runner.record(), outcome.interrupted)
 
-    stem = f"{content.stem}-as-{styles[0].stem}"
-    records = tuple(photo.record for photo in photos)
-    recipe = Recipe(job="stylize", model=net.record, settings=asdict(settings), inputs=records)
-    inputs = [photo.path for photo in photos if photo.path]
-    return Job(stem, f"{net.name}: style", [Order(recipe, stem)], make, inputs)
+    return photo_job("stylize", net, settings, photos, f"{content.stem}-as-{styles[0].stem}", make)
 
 
 class _Transfer:

@@ -16,9 +16,8 @@ from cnnviz.backbone.labels import given_labels
 from cnnviz.backbone.loading import checked_shape, load
 from cnnviz.backbone.machine import choose_device, own_state, require_memory, reusing_memory
 from cnnviz.backbone.network import Network
-from cnnviz.backbone.weights import State
 from cnnviz.errors import InputError
-from cnnviz.files import PathLike, slug, write_whole
+from cnnviz.files import PathLike, require_replaceable, require_writable, slug, write_whole
 from cnnviz.imaging.charts import training_curves
 from cnnviz.imaging.writing import encode
 from cnnviz.pipelines.classify import Classifier
@@ -32,10 +31,9 @@ from cnnviz.training.ranks import Ranks, joined
 from cnnviz.training.run import Run, mixed_dtype
 from cnnviz.training.scoring import score
 from cnnviz.training.sources import find_data
+from cnnviz.training.splits import divide
 from cnnviz.training.start import Start
 
-_HELD_OUT = 0.1
-_MOST_FOR_VALIDATION = 3000
 _SAMPLE_VALUES = 8_000_000  # what the data's statistics are measured on
 _SUFFIX = ".safetensors"
 
@@ -70,6 +68,7 @@ def train(
     output: PathLike | None = None,
     overwrite: bool = False,
     resume: bool = False,
+    snapshots: bool = False,
     epochs: int | None = TrainSettings.epochs,
     batch: int | None = TrainSettings.batch,
     lr: float | None = TrainSettings.lr,
@@ -106,6 +105,9 @@ def train(
     )
     inputs = [Path(path).expanduser() for path in (architecture, weights) if path]
     target, earlier = _destination(output, name + _SUFFIX, overwrite, resume, inputs)
+    if snapshots and output is None and not earlier:
+        raise InputError("--snapshots names its folder after the checkpoint. Give that with -o.")
+    stale = _earlier_snapshots(target.path, overwrite) if snapshots and not resume else []
     with joined(choose_device(device)) as ranks:
         listener = listener if ranks.leads else ignore
         if resume and not earlier:
@@ -115,19 +117,24 @@ def train(
             source = find_data(data, listener)
         shape = start.input_shape(shape, source)
         require_memory(start.memory(start.blueprint(shape, 2), 2), ranks.device)  # before reading
-        found = _named(source.read(shape, source.splits, listener), labels)
-        learned, validation, test, extras = _divide(found, listener)
+        found = source.read(shape, source.splits, listener)
+        names = _class_names(found, labels)
+        learned, validation, test, extras = divide(found, start.seen, listener)
         sample = learned.sample(max(16, _SAMPLE_VALUES // math.prod(shape)))
-        settings = _completed(settings, start, len(learned), sample, found.labels, ranks)
-        card = start.card(shape, found.labels, sample)
+        settings = _completed(settings, start, len(learned), sample, names, ranks)
+        card = start.card(shape, names, sample)
         origin = {"data": learned.digest(), "start": start.digest}
         card = replace(card, training=asdict(settings) | origin)
+        if found.of_files and names != found.labels:
+            card = replace(card, folders=tuple(found.labels))
         if appearance := Appearance.of(sample):
             extras |= appearance.tensors()
         if earlier:
             _require_same(card, earlier.card, target.path)
         if not earlier or earlier.card.unfinished:
             run = Run(earlier or Checkpoint(card, {}, extras), target, ranks, listener)
+            if snapshots:
+                run.snapshots, run.stale = _snapshot_folder(target.path), stale
             with reusing_memory():
                 _learn(run, start, settings, learned, validation, listener)
         else:
@@ -164,36 +171,34 @@ def _destination(
     return Target(output, default, [_SUFFIX], overwrite=overwrite or bool(earlier)), earlier
 
 
-def _named(data: Data, labels: PathLike | Sequence[str] | None) -> Data:
+def _snapshot_folder(checkpoint: Path) -> Path:
+    return checkpoint.with_name(f"{checkpoint.stem[:200]}-epochs")
+
+
+def _earlier_snapshots(checkpoint: Path, overwrite: bool) -> list[Path]:
+    folder = _snapshot_folder(checkpoint)
+    require_writable(folder / "epoch")
+    found = list(folder.glob(f"epoch-[0-9][0-9][0-9]{_SUFFIX}"))
+    for path in found:
+        require_replaceable(path, overwrite)
+    return found
+
+
+def _class_names(data: Data, labels: PathLike | Sequence[str] | None) -> list[str]:
     if labels is None:
-        return data
-    names, _ = given_labels(labels)
-    if len(names) != len(data.labels):
+        return list(data.labels)
+    given, _ = given_labels(labels)
+    if len(given) != len(data.labels):
         raise InputError(
-            f"There are {len(names)} labels for the data's {len(data.labels)} classes."
+            f"There are {len(given)} labels for the data's {len(data.labels)} classes."
         )
-    return replace(data, labels=[str(names.name(index)) for index in range(len(names))])
-
-
-def _divide(data: Data, listener: Listener) -> tuple[Examples, Examples, Examples, State]:
-    """Into training, validation and test pictures, whatever the seed."""
-    parts, extras = data.parts, {}
-    if "train" not in parts or len(parts["train"].targets.unique()) < 2:
-        raise InputError("Training needs a training split with pictures of at least two classes.")
-    learned, test = parts["train"], parts.get("test") or parts.get("val")
-    missing = set(range(len(data.labels))) - set(learned.targets.tolist())
-    if named := [data.labels[i] for i in sorted(missing) if not data.labels[i].isdecimal()]:
-        raise InputError(f"The class {named[0]!r} has no training pictures. Check its spelling.")
-    if test is None:
-        learned, test = learned.hold_out(_HELD_OUT, len(learned))
-        extras["data.seen"] = learned.keys  # lets `eval` find this test split again
-    if "val" in parts and "test" in parts:
-        validation = parts["val"]
-    else:
-        learned, validation = learned.hold_out(_HELD_OUT, _MOST_FOR_VALIDATION)
-    counts = f"{len(learned):,} training, {len(validation):,} validation and {len(test):,} test"
-    listener(Note(f"Data: {counts} pictures in {len(data.labels)} classes"))
-    return learned, validation, test, extras
+    for index, own in enumerate(data.labels):
+        if not own.isdecimal() and given.find(own) not in (None, index):
+            raise InputError(
+                f"The labels would give the folder {own!r} the name {given.name(index)!r}. "
+                "List them in the folders' sorted order, or leave out --labels."
+            )
+    return [str(given.name(index)) for index in range(len(given))]
 
 
 def _completed(

@@ -10,6 +10,7 @@ from PIL import Image
 from cnnviz.errors import InputError
 from cnnviz.files import (
     PathLike,
+    claim_folder,
     names_folder,
     require_not_input,
     require_replaceable,
@@ -17,7 +18,7 @@ from cnnviz.files import (
     write_whole,
 )
 from cnnviz.imaging.reading import opened
-from cnnviz.imaging.writing import SUFFIXES, as_saved, encode
+from cnnviz.imaging.writing import ARRAY, SUFFIXES, as_saved, encode, encode_array
 from cnnviz.results.picture import Order, Picture
 from cnnviz.results.recipe import Recipe, read_recipe
 
@@ -29,20 +30,29 @@ class Output:
     """A path with a picture's suffix is one file, and any other is a folder.
 
     Without a path, the file gets a telling name in the current folder and replaces nothing.
+    With `arrays`, a `.npy` file takes heatmaps' numbers; with `raw`, a folder gets them too.
     """
 
     def __init__(
-        self, path: PathLike | None = None, *, overwrite: bool = False, suffix: str = ".png"
+        self,
+        path: PathLike | None = None,
+        *,
+        overwrite: bool = False,
+        suffix: str = ".png",
+        arrays: bool = False,
+        raw: bool = False,
     ) -> None:
+        self._raw = raw
         self._overwrite = overwrite
         self._path = None if path is None else Path(path).expanduser()
         self._suffix = suffix.lower() if suffix.lower() in SUFFIXES else ".png"
         self._replaceable: set[Path] = set()
-        self.is_folder = False
         require_writable(self._path or Path(_SHEET))
-        if path is None or self._path is None:
+        self.is_folder = path is not None and names_folder(path, [*SUFFIXES, *[ARRAY] * arrays])
+        if raw and not self.is_folder:
+            raise InputError("--raw writes into a folder. Give one, or a .npy file alone, with -o.")
+        if self._path is None:
             return
-        self.is_folder = names_folder(path, SUFFIXES)
         if self.is_folder:
             self._suffix = ".png"
             require_writable(self._path / _SHEET)
@@ -50,17 +60,28 @@ class Output:
         self._suffix = self._path.suffix.lower()
         self._claim(self._path, ours=False)
 
+    @property
+    def folder(self) -> Path | None:
+        return self._path if self.is_folder else None
+
+    def as_folder(self, name: str, reason: str) -> "Output":
+        """For results too many for one file. Without a path, a new folder takes them."""
+        if self._path is not None and not self.is_folder:
+            raise InputError(f"{reason} Give a folder with -o.")
+        return self if self.is_folder else Output(claim_folder(Path(name)))
+
     def prepare(self, orders: Sequence[Order], inputs: Sequence[Path] = ()) -> dict[str, Picture]:
         """Refuse what could not be written, and return what the folder holds already, by stem."""
-        if SUFFIXES[self._suffix] == "JPEG" and len(orders) > _MOST_IN_JPEG:
+        if self._suffix == ARRAY and len({order.recipe.inputs for order in orders}) > 1:
+            raise InputError("One .npy file holds one picture's maps. Give a folder, with --raw.")
+        if SUFFIXES.get(self._suffix) == "JPEG" and len(orders) > _MOST_IN_JPEG:
             raise InputError(f"A JPEG holds at most {_MOST_IN_JPEG} units. Write a .png.")
         if self._path is None:
             return {}
         targets = [self._path]
         if self.is_folder:
             targets = [*(self._path / f"{order.stem}.png" for order in orders), self._path / _SHEET]
-        for target in targets:
-            require_not_input(target, inputs)
+        require_not_input(targets, inputs)
         if not self.is_folder:
             return {}
         sheet = _recipe_in(targets[-1])
@@ -70,10 +91,14 @@ class Output:
             recipe = _recipe_in(target)
             same = recipe is not None and recipe.asks_the_same(order.recipe)
             self._claim(target, ours=same)
+            if self._raw:
+                self._claim(target.with_suffix(ARRAY), ours=same)
+                same &= target.with_suffix(ARRAY).exists()
             if recipe and same and not (recipe.unfinished or self._overwrite):
                 try:
                     with opened(target) as image:
-                        done[order.stem] = Picture(image.copy(), recipe, order.stem, target, True)
+                        image.load()
+                    done[order.stem] = Picture(None, recipe, order.stem, target, True)
                 except InputError:
                     continue  # cut off; it gets made again
         return done
@@ -86,14 +111,21 @@ class Output:
         path = self._path or Path(default_stem + self._suffix)
         if self.is_folder:
             path /= f"{picture.stem}.png"
-        data = encode(picture.image, SUFFIXES[self._suffix], picture.recipe.to_json())
+        if self._suffix == ARRAY and picture.values:
+            data = encode_array(picture.values())
+        else:
+            data = encode(picture.image, SUFFIXES[self._suffix], picture.recipe.to_json())
         replacing = path in self._replaceable or (self.is_folder and _is_sheet(path))
-        return replace(picture, path=write_whole(path, data, replace=replacing))
+        written = replace(picture, path=write_whole(path, data, replace=replacing))
+        if self._raw and picture.values and path.name != _SHEET:
+            beside = path.with_suffix(ARRAY)
+            write_whole(beside, encode_array(picture.values()), replace=beside in self._replaceable)
+        return replace(written, pixels=None, values=None) if self.is_folder else written
 
     def _claim(self, path: Path, *, ours: bool) -> None:
         if not os.path.lexists(path):
             return
-        differs = " with other contents" if self.is_folder else ""
+        differs = f"{path} exists with other contents" if self.is_folder else ""
         require_replaceable(path, ours or self._overwrite, differs)
         self._replaceable.add(path)
 

@@ -1,13 +1,17 @@
 """One picture with its recipe, and the labelled sheet of several."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from PIL import Image
+from torch import Tensor
 
+from cnnviz.imaging.reading import opened
 from cnnviz.imaging.sheets import make_sheet
 from cnnviz.results.recipe import Figures, Recipe
+
+_CAPTIONED = ("confidence", "over_data", "warped", "blurred", "agreement", "likeness")
 
 
 @dataclass(frozen=True)
@@ -20,11 +24,20 @@ class Order:
 
 @dataclass(frozen=True)
 class Picture:
-    image: Image.Image
+    pixels: Image.Image | None  # None once it lies in a folder, so that memory stays flat
     recipe: Recipe
     stem: str
     path: Path | None = None
     skipped: bool = False  # it was in the folder already
+    values: Callable[[], Tensor] | None = None  # the numbers that it shows, if it is a heatmap
+
+    @property
+    def image(self) -> Image.Image:
+        if self.pixels is not None:
+            return self.pixels
+        assert self.path is not None
+        with opened(self.path) as image:
+            return image.copy()
 
     @property
     def figures(self) -> Figures:
@@ -36,14 +49,18 @@ class Picture:
         name = self.stem
         if "label" in figures and figures["label"] != str(figures["unit"]):
             name = f"{figures['unit']} {figures['label']}"
+        elif "mix" in figures:
+            name = figures["mix"]
         elif "unit" in figures:
             name = f"{'class' if 'confidence' in figures else 'unit'} {figures['unit']}"
+        name += f", facet {figures['facet']}" if "facet" in figures else ""
         details = [flag for flag in ("dead", "stalled", "unfinished") if figures.get(flag)]
         details += [
             f"{key} {figures[key]:.3g}" for key in ("activation", "score") if key in figures
         ]
-        sure = [f"confidence {figures['confidence']:.3f}"] if "confidence" in figures else []
-        return [name, ", ".join(details), *sure]
+        more = [f"{key} {figures[key]:.3f}" for key in _CAPTIONED if figures.get(key) is not None]
+        when = [figures["checkpoint"][-18:]] if "checkpoint" in figures else []
+        return [*when, name, ", ".join(details), *more]
 
 
 def sheet_recipe(recipes: Sequence[Recipe]) -> Recipe:
@@ -51,6 +68,10 @@ def sheet_recipe(recipes: Sequence[Recipe]) -> Recipe:
     slots = tuple(slot for run in runs for slot in run.slots)
     return replace(
         recipes[0],
+        job=recipes[0].job if all(x.model == recipes[0].model for x in recipes) else "strip",
+        inputs=tuple(dict.fromkeys(file for recipe in recipes for file in recipe.inputs))
+        if recipes[0].job == "explain"
+        else recipes[0].inputs,
         units=tuple(unit for recipe in recipes for unit in recipe.units),
         sheet=True,
         run=replace(runs[0], slots=slots) if runs else None,
@@ -58,6 +79,6 @@ def sheet_recipe(recipes: Sequence[Recipe]) -> Recipe:
     )
 
 
-def sheet_of(pictures: Sequence[Picture], title: str) -> Picture:
-    image = make_sheet([p.image for p in pictures], [p.caption for p in pictures], title)
+def sheet_of(pictures: Sequence[Picture], title: str, columns: int | None = None) -> Picture:
+    image = make_sheet([p.image for p in pictures], [p.caption for p in pictures], title, columns)
     return Picture(image, sheet_recipe([picture.recipe for picture in pictures]), "sheet")

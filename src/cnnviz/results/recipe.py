@@ -60,7 +60,9 @@ class RunRecord:
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     format: int = FORMAT
-    job: Literal["visualize", "dream", "stylize", "maximize"]
+    job: Literal[
+        "visualize", "dream", "stylize", "maximize", "invert", "accentuate", "explain", "strip"
+    ]
     model: ModelRecord
     settings: dict[str, Any]
     inputs: tuple[FileRecord, ...] = ()
@@ -79,6 +81,9 @@ class Recipe:
             json.loads(replace(recipe, unfinished=False, run=None, figures={}).to_json())
             for recipe in (self, other)
         )
+        for asked in (first, second):  # a setting that is off may be absent from an older recipe
+            kept = asked["settings"].items()
+            asked["settings"] = {k: v for k, v in kept if not (v is False or v in (None, []))}
         return first == second
 
 

@@ -1,6 +1,6 @@
 """What a job returns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,12 +9,15 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from cnnviz.errors import InputError
 from cnnviz.files import PathLike
 from cnnviz.imaging.pixels import to_tensor
 from cnnviz.imaging.writing import encode
 from cnnviz.results.output import Output
 from cnnviz.results.picture import Order, Picture, sheet_of
 from cnnviz.results.recipe import Figures, Recipe
+
+SheetMaker = Callable[[Sequence[Picture], str], Picture]
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,6 +28,7 @@ class Result:
     unfinished: bool = False
     inputs: Sequence[Path] = ()  # which `save` must not replace
     path: Path | None = None  # the one file or the folder's sheet, if the job wrote it
+    sheet: SheetMaker = sheet_of
 
     def __repr__(self) -> str:
         return f"<Result: {self.title}, {len(self.pictures)} picture(s)>"
@@ -37,8 +41,10 @@ class Result:
         """The picture, or the labelled sheet if there are several."""
         if len(self.pictures) == 1 and not self.as_sheet:
             return self.pictures[0]
-        sheet = sheet_of(self.pictures, self.title + (" (unfinished)" if self.unfinished else ""))
-        return replace(sheet, recipe=replace(sheet.recipe, unfinished=self.unfinished))
+        sheet = self.sheet(self.pictures, self.title + (" (unfinished)" if self.unfinished else ""))
+        recipe = replace(sheet.recipe, unfinished=self.unfinished)
+        numbers = (lambda: torch.stack(self.maps).squeeze(0)) if self.pictures[0].values else None
+        return replace(sheet, recipe=recipe, values=numbers)
 
     @property
     def image(self) -> Image.Image:
@@ -59,12 +65,19 @@ class Result:
         return torch.cat([to_tensor(image, channels) for image in self.images])
 
     @property
+    def maps(self) -> list[Tensor]:
+        """Of `explain`: each heatmap's numbers, (H, W) at its photo's size."""
+        if not all(picture.values for picture in self.pictures):
+            raise InputError("Only heatmaps have maps, and those written to a folder keep none.")
+        return [picture.values() for picture in self.pictures if picture.values]
+
+    @property
     def figures(self) -> list[Figures]:
         return [picture.figures for picture in self.pictures]
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write one file, or a folder of pictures and their sheet, as the CLI's `-o` does."""
-        output = Output(path, overwrite=overwrite)
+        output = Output(path, overwrite=overwrite, arrays=all(x.values for x in self.pictures))
         output.prepare(
             [Order(picture.recipe, picture.stem) for picture in self.pictures], self.inputs
         )

@@ -38,12 +38,19 @@ class Target:
         require_writable(self.path)
         self._replace = path is not None and overwrite
         if path is not None and os.path.lexists(self.path):
-            require_not_input(self.path, inputs)
+            require_not_input([self.path], inputs)
             require_replaceable(self.path, overwrite)
+
+    @property
+    def replaces(self) -> bool:
+        return self._replace and self.path.exists()
 
     def write(self, data: bytes) -> Path:
         """A later call replaces what an earlier one wrote."""
-        self.path, self._replace = write_whole(self.path, data, replace=self._replace), True
+        self.path, self._replace = (
+            write_whole(self.path, data, replace=self._replace, durable=True),
+            True,
+        )
         return self.path
 
     def write_image(self, image: Image.Image) -> Path:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 import torch
@@ -64,7 +64,8 @@ class Examples:
 class Data:
     labels: Sequence[str]
     parts: dict[Split, Examples]  # data that is not split is all "train"
-    unreadable: Sequence[str] = field(default=())
+    unreadable: Sequence[str] = ()
+    of_files: bool = False
 
 
 class Source(Protocol):

@@ -36,17 +36,17 @@ Listing = list[tuple[Path, str]]  # each picture with its label
 
 class ClassFolders:
     def __init__(self, root: Path, listener: Listener) -> None:
-        while len(inner := _subfolders(root)) == 1 and _holds_classes(inner[0]):
-            if _split_named(inner[0]):
-                break
-            root = inner[0]  # an archive's wrapper
-        self._root = root
+        self._root = root = _unwrapped(root)
         self._listings: dict[Split, Listing] = {}
-        for folder in _subfolders(root):
-            if (split := _split_named(folder)) and _holds_classes(folder):
-                self._listings.setdefault(split, []).extend(_listing(folder, listener))
+        for folder, split in _splits_in(root, listener).items():
+            self._listings.setdefault(split, []).extend(_listing(_unwrapped(folder), listener))
         if not self._listings:
             self._listings["train"] = _listing(root, listener)
+            labels = {label for _, label in self._listings["train"]}
+            if len(labels) > 1 and all(map(_split_named, labels)):
+                raise InputError(
+                    f"The splits in {root} hold no class folders. Sort their pictures."
+                )
         if not any(self._listings.values()):
             raise InputError(
                 f"{root} holds neither IDX files nor class folders with pictures. "
@@ -113,7 +113,7 @@ class ClassFolders:
             for split in splits
             if (rows := [row for row in keys if listing[row][2] == split])
         }
-        return Data(labels, parts, unreadable)
+        return Data(labels, parts, unreadable, of_files=True)
 
 
 def read_input(path: Path, shape: Shape) -> Tensor:
@@ -138,8 +138,34 @@ def _subfolders(folder: Path) -> list[Path]:
     return [path for path in visible(folder) if path.is_dir()]
 
 
-def _split_named(folder: Path) -> Split | None:
-    words = re.split(r"[\W_]+", folder.name.lower())
+def _unwrapped(folder: Path) -> Path:
+    """Inside the folders that archives wrap around their contents, such as `train/train`."""
+    while len(inner := _subfolders(folder)) == 1 and _holds_classes(inner[0]):
+        lone_split = _split_named(inner[0].name) and not _split_named(folder.name)
+        if lone_split and not any(_split_named(x.name) for x in _subfolders(inner[0])):
+            break
+        folder = inner[0]
+    return folder
+
+
+def _splits_in(root: Path, listener: Listener) -> dict[Path, Split]:
+    named = {x: split for x in _subfolders(root) if (split := _split_named(x.name))}
+    splits = {x: split for x, split in named.items() if _holds_classes(x)}
+    others = [x for x in _subfolders(root) if x not in splits and splits and pictures_under(x)]
+    if len(splits) == 1 and any(x not in named for x in others):
+        (folder,) = splits
+        raise InputError(
+            f"{folder} may be a split, or a class like {others[0].name}. "
+            f"If it is a split, give --data {folder}; if not, flatten its subfolders."
+        )
+    for folder in others:
+        listener(Note(f"Left out: {folder}, which is not a split with class folders."))
+    return splits
+
+
+def _split_named(name: str) -> Split | None:
+    """From `train`, `seg_train`, `TrainSet` or `train2017`."""
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
     named = (s for s, form in _SPLIT_NAMES.items() if any(re.fullmatch(form, w) for w in words))
     return next(named, None)
 
@@ -154,15 +180,19 @@ def _holds_classes(folder: Path) -> bool:
 
 def _listing(folder: Path, listener: Listener) -> Listing:
     pictures = pictures_under(folder)
-    # macOS spells the accents in file names in another form.
     listing = [
-        (path, unicodedata.normalize("NFC", path.relative_to(folder).parts[0]))
+        (path, _label(path.relative_to(folder).parts[0]))
         for path in pictures
         if path.parent != folder
     ]
     if listing and (loose := len(pictures) - len(listing)):
         listener(Note(f"Left out: {loose} picture(s) in {folder} that are in no class folder."))
     return listing
+
+
+def _label(name: str) -> str:
+    """`007` is `7`, and macOS spells accents in another form."""
+    return str(int(name)) if name.isdecimal() else unicodedata.normalize("NFC", name)
 
 
 def _in_order(labels: set[str]) -> list[str]:

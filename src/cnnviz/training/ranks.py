@@ -4,10 +4,15 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 from torch import distributed as dist
+
+from cnnviz.errors import InputError
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,13 @@ class Ranks:
             values = values.to(self.device, copy=True)
             dist.all_reduce(values)
         return values
+
+    def gather(self, item: Item) -> list[Item]:
+        """Each process's item, in the order of their ranks."""
+        items = [item] * self.count
+        if self.count > 1:
+            dist.all_gather_object(items, item)
+        return items
 
     def wait(self) -> None:
         self.sum(torch.zeros(1)).item()
@@ -51,6 +63,10 @@ def joined(device: torch.device) -> Iterator[Ranks]:
         return
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        if device.index >= torch.cuda.device_count():
+            raise InputError(
+                "There are more processes than GPUs. Start fewer, or use --device cpu."
+            )
         torch.cuda.set_device(device)
     if own := not dist.is_initialized():
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")

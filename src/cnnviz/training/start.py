@@ -16,6 +16,7 @@ from cnnviz.files import PathLike
 from cnnviz.progress import Listener, Note
 from cnnviz.settings import ARCHITECTURES, FINE_TUNING, TrainSettings
 from cnnviz.training.examples import Shape, Source
+from cnnviz.training.splits import SEEN
 
 
 class Start:
@@ -45,6 +46,7 @@ class Start:
                 f"Use {', '.join(ARCHITECTURES)}, or a timm id with --pretrained."
             )
         self.usual = FINE_TUNING if self._base else ARCHITECTURES[self._name]
+        self.seen = (self._base.extras if self._base else {}).get(SEEN, torch.zeros(0).long())
         self.digest = self._base and self._base.record.sha256
 
     def input_shape(self, given: Shape | None, source: Source) -> Shape:

@@ -6,6 +6,7 @@ sheet into benchmarks/out/races, and table.md from all rows that lie there.
 
 import json
 import random
+import shutil
 import statistics
 import sys
 from functools import partial
@@ -246,7 +247,8 @@ def main(python, photo, painting, *chosen):
         stock_model(model)  # downloads the weights before any clock runs
     given = [Path(path).absolute() for path in (python, photo, painting)]
     for name in chosen or races:
-        (RACES / name).mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(RACES / name, ignore_errors=True)
+        (RACES / name).mkdir(parents=True)
         rows = "".join(f"{line}\n" for line in races[name](RACES / name, *given))
         (RACES / name / "rows.md").write_text(rows)
         print(rows, end="", flush=True)

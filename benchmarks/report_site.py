@@ -1,6 +1,6 @@
 """The default report of ResNet-50, and a site of 10,000 units in a browser.
 
-Usage: report_site.py PHOTO... The data is 2,000 random crops of the photos.
+Usage: report_site.py [PHOTO...]. ResNet-50's data is 2,000 random crops of the photos.
 """
 
 import re
@@ -18,13 +18,14 @@ HOME = OUT.resolve() / "report"
 BROWSER = (
     "chromium --headless --no-sandbox --disable-gpu --disable-background-networking --dump-dom"
 )
+REPORT = (*CNNVIZ, "report", "--device", "cpu", "--overwrite", "-o")
 
 
 def wide():
     return nn.Sequential(nn.Flatten(), nn.Linear(192, 10_000), nn.ReLU(), nn.Linear(10_000, 2))
 
 
-def main(*photos):
+def resnet(photos):
     torch.manual_seed(0)
     images, crop = (
         [Image.open(path).convert("RGB") for path in photos],
@@ -34,12 +35,14 @@ def main(*photos):
         folder = HOME / "data" / Path(photos[number % len(photos)]).stem
         folder.mkdir(parents=True, exist_ok=True)
         crop(images[number % len(photos)]).save(folder / f"{number}.jpg")
-    report = (*CNNVIZ, "report", "--device", "cpu", "--overwrite", "-o")
-    seconds, _ = timed(*report, HOME / "resnet50", "--model", "resnet50", "--data", HOME / "data")
+    seconds, _ = timed(*REPORT, HOME / "resnet50", "--model", "resnet50", "--data", HOME / "data")
     print(f"ResNet-50: {seconds:.0f} s", flush=True)
+
+
+def many_units():
     model = ("--model", f"{__file__}:wide", "--input-shape", "3,8,8")
     seconds, _ = timed(
-        *report, HOME / "wide", *model, "--layer", "fc1", "--units", "all", "--steps", 4
+        *REPORT, HOME / "wide", *model, "--layer", "fc1", "--units", "all", "--steps", 4
     )
     print(f"10,000 units: {seconds:.0f} s")
     (grid,) = HOME.glob("wide/layers/*/index.html")
@@ -51,4 +54,6 @@ def main(*photos):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if sys.argv[1:]:
+        resnet(sys.argv[1:])
+    many_units()

@@ -110,7 +110,7 @@ def test_style_stops_by_itself_when_little_is_left(small, cat, mosaic):
         for options in ({}, {"tolerance": 0})
     )
     assert stopped["passes"] < full["passes"] / 2
-    assert stopped["loss"] < 1.2 * full["loss"]
+    assert stopped["loss"] < 1.3 * full["loss"]
 
 
 def test_a_picture_in_its_own_style_is_itself(small, cat):

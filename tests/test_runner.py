@@ -10,10 +10,11 @@ from torch.nn import functional as F
 
 import cnnviz
 import models
-from cnnviz.backbone import kernels, lean, rewrites
+from cnnviz.backbone import kernels, lean
+from cnnviz.backbone.convolution import FrozenConv
 from cnnviz.backbone.gates import soft_relu
 from cnnviz.backbone.graphs import Graphs
-from cnnviz.backbone.kernels import FrozenConv, Geometry, winograd
+from cnnviz.backbone.kernels import Geometry, winograd
 from cnnviz.backbone.runner import Runner
 
 
@@ -166,7 +167,7 @@ def test_the_gradient_on_pixels_is_exact(kernel, stride):
 
 
 def test_lean_gates_keep_the_gradient(pretrained, monkeypatch):
-    monkeypatch.setattr(rewrites, "_LEAN_ABOVE", 0)
+    monkeypatch.setattr(lean, "_LARGE", 0)
     for model, layer in (("vgg16", "pool2"), ("resnet18", "layer1")):
         assert (
             max(errors_against_stock(pretrained(model), [layer], torch.rand(2, 3, 35, 46))) < 1e-3
@@ -198,3 +199,12 @@ def test_a_graph_is_used_only_if_it_agrees(monkeypatch, fault):
     graphs = Graphs(run)
     outputs = [graphs(torch.rand(1, 1, 2, 4), None) for _ in range(5)]
     assert "graphed" not in outputs[0] and ("graphed" in outputs[-1]) == (fault is None)
+
+
+def test_a_rounded_backward_pass_stays_true(pretrained):
+    net = pretrained("resnet18", device="cpu")
+    x, gradients = torch.rand(2, 3, 96, 96, requires_grad=True), []
+    for rounded in (True, False):
+        runner = Runner(net, [net.layers.output], "float32", rounded_backward=rounded)
+        gradients += torch.autograd.grad(runner(x)["output"][:, 3].sum(), x)
+    assert error(*gradients) < 0.03

@@ -211,11 +211,12 @@ def test_predict_agrees_with_the_stock_model(pretrained, cat):
 
 
 def test_nothing_held_out_is_trained_on():
-    write_folders("data/train", 60), write_folders("data/test", 6)  # the same first pictures
+    write_folders("data/train", 60), write_folders("data/test", 6, seed=1)
+    shutil.copy("data/train/down/1.png", "data/test/down/copy.png")
     first = cnnviz.train("mlp", "data", epochs=1)
-    assert len(read_checkpoint(first.path).extras["data.seen"]) < 60
+    assert len(read_checkpoint(first.path).extras["data.seen"]) == 59
     second = cnnviz.train(str(first.path), write_folders("more", 30, seed=4), epochs=1)
-    assert cnnviz.evaluate(second.path, "data/train").confusion.sum() <= 6
+    assert cnnviz.evaluate(second.path, "data/train").confusion.sum() == 1
 
 
 def test_labels_never_swap_classes():

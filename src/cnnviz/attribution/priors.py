@@ -1,24 +1,23 @@
 """Pictures from noise. Each prior is a canvas, an optimizer and transforms for the one loop."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from cnnviz.attribution import regularizers
 from cnnviz.attribution.ascent import Ascent, Outcome, ascend
-from cnnviz.attribution.canvases import Fourier, Phase, Pixels, Principal, Spectrum
+from cnnviz.attribution.canvases import Fourier, Phase, Pixels, Principal
+from cnnviz.attribution.looks import OBJECT, texture_look
 from cnnviz.attribution.objectives import Objective, View
 from cnnviz.attribution.optimizers import Adam, Proximal
 from cnnviz.attribution.transforms import (
     Blur,
     Resize,
     Roll,
-    Schedule,
     Transform,
     Warp,
-    at,
     gaussian,
     random_streams,
 )
@@ -27,58 +26,7 @@ from cnnviz.backbone.layers import Layer
 from cnnviz.backbone.network import Network
 from cnnviz.backbone.runner import Runner
 from cnnviz.imaging.pixels import Size, fit_size, resize
-from cnnviz.settings import FILTER_SIZE, OBJECT_STEPS, TEXTURE_STEPS, SynthesisSettings
-
-
-@dataclass(frozen=True)
-class _Look:
-    """The `natural` prior's settings. `rate` suits `steps` steps."""
-
-    spectrum: Spectrum
-    steps: int
-    rate: float
-    shrink: float
-    softness: Schedule
-    blur: Schedule  # fading, so that coarse structure settles first
-
-
-# The first layers reward saturated stripes, which take long to straighten, at little cost a step.
-_SHALLOW_DEPTH = 4
-_SHALLOW = _Look(
-    Spectrum(decay=1.17, flat_below=2.0, chroma=1.0),
-    steps=64,
-    rate=0.58,
-    shrink=0.03,
-    softness=(0.25, 0.01),
-    blur=(0.8, 0.58),
-)
-
-
-def _texture_look(depth: int) -> _Look:
-    """The more convolutions lie before a layer, the more and the calmer steps it needs."""
-    if depth <= _SHALLOW_DEPTH:
-        return _SHALLOW
-    deep = min(1, max(0, (depth - 6) / 28))
-    steps = round(at(TEXTURE_STEPS, deep))
-    return _Look(
-        Spectrum(decay=at((1.0, 1.05), deep), flat_below=2.5, chroma=1.0),
-        steps,
-        rate=22 / steps,
-        shrink=at((0.05, 0.15), deep**0.6),
-        softness=(0.42, 0.1),
-        blur=(0.8, at((0.61, 0.54), deep**0.6)),
-    )
-
-
-# Objects hold together with softer gates and a steeper spectrum than textures want.
-_OBJECT = _Look(
-    Spectrum(decay=1.15, flat_below=1.5, chroma=1.35),
-    OBJECT_STEPS,
-    rate=0.4,
-    shrink=0.25,
-    softness=(1.3, 0.5),
-    blur=(0.9, 0.4),
-)
+from cnnviz.settings import FILTER_SIZE, OBJECT_STEPS, SynthesisSettings
 
 _FIGURE_RATE, _FIGURE_SHRINK = 0.25, 3.0
 _FIGURE_SOFTNESS = (0.3, 0.0)
@@ -123,10 +71,10 @@ class Synthesizer:
         self.net, self.size, self.feed = net, size, net.feed_size(layers, size)
         self._settings, self._wrap = settings, wrap
         self.extent = min(extent or max(self.feed), max(self.feed))
-        self._look = _OBJECT
+        self._look = OBJECT
         if all(layer.spatial for layer in layers):
-            self._look = _texture_look(max(map(net.layers.depth, layers), default=0))
-        whole = self._look is _OBJECT
+            self._look = texture_look(max(map(net.layers.depth, layers), default=0))
+        whole = self._look is OBJECT
         self._data = net.appearance if whole else None  # a filter fits any part of a figure
         self.steps = settings.steps or self._look.steps * (2 if settings.prior == "phase" else 1)
         # bfloat16 flips enough gates to turn a gradient noticeably, and two priors promise it true.
@@ -216,7 +164,7 @@ class Synthesizer:
     def _seen_size(self) -> Size:
         """A network that averages over positions need not enlarge a small picture all the way."""
         size = fit_size(self.feed, max(*self.size, round(_ENOUGH * max(self.feed))))
-        pooled = self._look is _OBJECT and self.net.layers.averages_positions()
+        pooled = self._look is OBJECT and self.net.layers.averages_positions()
         fits = (
             pooled
             and size < self.feed

@@ -33,8 +33,8 @@ class Probe:
 
     def __init__(self, net: Network, layer: Layer, batch: int) -> None:
         self._layer, self._batch, self.background = layer, batch, net.background
-        # One for full batches and one for the rest, since kernels are prepared for one size.
-        self._runner_for = cache(lambda size: Runner(net, [layer], "float32"))
+        # Kernels are prepared for one size. A batch's gradients get summed, and may be rounded.
+        self._runner_for = cache(lambda size: Runner(net, [layer], "float32", None, size > 1))
 
     def values(self, pictures: Iterable[Tensor]) -> Tensor:
         """(pictures, units): each unit's mean over its feature map."""

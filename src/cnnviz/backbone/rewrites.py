@@ -9,13 +9,12 @@ from torch.nn import functional as F
 
 from cnnviz.backbone import lean
 from cnnviz.backbone.calls import Function, Interceptor, conv_arguments, tensors_in
+from cnnviz.backbone.convolution import FrozenConv
 from cnnviz.backbone.folding import BatchNorm
 from cnnviz.backbone.gates import soft_relu
-from cnnviz.backbone.kernels import FrozenConv
 
 _RELUS = {F.relu, torch.relu, Tensor.relu}
 _INPLACE_RELUS = {torch.relu_, Tensor.relu_}
-_LEAN_ABOVE = 1 << 21  # values; for smaller maps, time matters more than memory
 
 
 class Rewrites(Interceptor):
@@ -28,18 +27,19 @@ class Rewrites(Interceptor):
         self._weight_ids, self._folds = weight_ids, folds
         self._folded_means = {norm.running_mean for norm in folds.values()}
         self._convolutions: dict[tuple[Any, ...], FrozenConv] = {}
-        self._keep = True
+        self.backward_dtype = dtype
+        self._large = False
         self._narrowed: tuple[int, Tensor] | None = None
         self._cast_weights: dict[Tensor, Tensor] = {}
 
     def prepare_for(self, size: Sequence[int]) -> None:
-        """Kernels serve one input shape. Winograd's in float32 are four times their weights."""
-        self._keep = self.dtype != torch.float32 or not lean.is_large(size)
+        """Kernels serve one input shape."""
+        self._large = lean.is_large(size)
         self._convolutions.clear()
 
-    def narrow(self, weight_id: int, units: Tensor | None) -> None:
-        """The convolution with this weight then computes only `units`, or all again."""
-        self._narrowed = None if units is None else (weight_id, units)
+    def narrow(self, weight_id: int, units: Tensor) -> None:
+        """The convolution with this weight then computes only `units`."""
+        self._narrowed = (weight_id, units)
         self._convolutions = {k: v for k, v in self._convolutions.items() if k[0] != weight_id}
 
     def intercept(self, func: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -57,7 +57,7 @@ class Rewrites(Interceptor):
 
     def _gate(self, func: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
         x, softness = tensors_in((args, kwargs))[0], self.softness
-        if not x.requires_grad or (softness is None and x.numel() < _LEAN_ABOVE):
+        if not x.requires_grad or (softness is None and not self._large):
             return func(*args, **kwargs)
         if func is F.max_pool2d:
             spread = None if softness is None else softness.clamp_max(1)
@@ -81,7 +81,11 @@ class Rewrites(Interceptor):
                 g = geometry
                 x = x.to(self.dtype)
                 return F.conv2d(x, weight, bias, g.stride, padding or 0, g.dilation, g.groups)
-            self._convolutions[key] = FrozenConv(weight, bias, geometry, x.shape, self._keep)
+            # In float32, Winograd's kernels take four times the memory of their weights.
+            keep = self.dtype != torch.float32 or not self._large
+            self._convolutions[key] = FrozenConv(
+                weight, bias, geometry, x.shape, keep, self.backward_dtype
+            )
         return self._convolutions[key](x.to(self.dtype))
 
     def _cast(self, tensor: Any) -> Any:

@@ -34,19 +34,24 @@ class Runner:
         layers: Sequence[Layer],
         precision: Precision = "auto",
         source: Layer | None = None,
+        rounded_backward: bool = False,
     ) -> None:
-        """With a `source` among the layers, gradients go to its output instead."""
+        """With a `source` among the layers, gradients go to its output instead.
+
+        `rounded_backward` allows bfloat16 in the backward pass alone. That flips no ReLU, so the
+        gradient stays within about 1%.
+        """
         self.net, self.layers, self._source = net, tuple(layers), source
         self._frozen = Frozen(net.module, net.device)
         self._shape = torch.Size()
         self._softness = torch.zeros((), device=net.device)  # a tensor, which a CUDA graph can read
         self._units: Tensor | None = None
         self._graphs = Graphs(self._fast)
-        dtypes = [torch.float32]
-        large = net.layers.output.parameters > _SMALL_MODEL
-        if precision == "auto" and large and has_native_bfloat16(net.device):
-            dtypes.insert(0, torch.bfloat16)
+        half = net.layers.output.parameters > _SMALL_MODEL and has_native_bfloat16(net.device)
+        dtypes = [torch.bfloat16] * (half and precision == "auto") + [torch.float32]
         self._rewrites = self._first_faithful(dtypes)
+        if self._rewrites and half and rounded_backward:
+            self._rewrites.backward_dtype = torch.bfloat16
 
     @property
     def dtype(self) -> torch.dtype | None:

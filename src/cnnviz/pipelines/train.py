@@ -11,20 +11,26 @@ from PIL import Image
 from torch import Tensor
 
 from cnnviz.backbone.appearance import Appearance
-from cnnviz.backbone.checkpoint import Card, Checkpoint, read_checkpoint
+from cnnviz.backbone.checkpoint import Checkpoint, read_checkpoint
 from cnnviz.backbone.labels import given_labels
 from cnnviz.backbone.loading import checked_shape, load
 from cnnviz.backbone.machine import choose_device, own_state, require_memory, reusing_memory
 from cnnviz.backbone.network import Network
 from cnnviz.errors import InputError
-from cnnviz.files import PathLike, require_replaceable, require_writable, slug, write_whole
+from cnnviz.files import PathLike, slug, write_whole
 from cnnviz.imaging.charts import training_curves
 from cnnviz.imaging.writing import encode
 from cnnviz.pipelines.classify import Classifier
 from cnnviz.progress import Listener, Note, ignore
-from cnnviz.results.target import Target
 from cnnviz.settings import Augment, Precision, TrainSettings
 from cnnviz.training import augment as augmentation
+from cnnviz.training.destination import (
+    SUFFIX,
+    destination,
+    earlier_snapshots,
+    require_same,
+    snapshot_folder,
+)
 from cnnviz.training.examples import Data, Examples
 from cnnviz.training.loop import Schedule, Trainer
 from cnnviz.training.ranks import Ranks, joined
@@ -35,7 +41,6 @@ from cnnviz.training.splits import divide
 from cnnviz.training.start import Start
 
 _SAMPLE_VALUES = 8_000_000  # what the data's statistics are measured on
-_SUFFIX = ".safetensors"
 
 
 @dataclass(frozen=True, repr=False)
@@ -100,14 +105,14 @@ def train(
         precision=precision,
     )
     shape = None if input_shape is None else checked_shape(input_shape)
-    name = f"{slug(Path(architecture).name.removesuffix(_SUFFIX))}-{slug(Path(data).name)}".strip(
+    name = f"{slug(Path(architecture).name.removesuffix(SUFFIX))}-{slug(Path(data).name)}".strip(
         "-"
     )
     inputs = [Path(path).expanduser() for path in (architecture, weights) if path]
-    target, earlier = _destination(output, name + _SUFFIX, overwrite, resume, inputs)
+    target, earlier = destination(output, name + SUFFIX, overwrite, resume, inputs)
     if snapshots and output is None and not earlier:
         raise InputError("--snapshots names its folder after the checkpoint. Give that with -o.")
-    stale = _earlier_snapshots(target.path, overwrite) if snapshots and not resume else []
+    stale = earlier_snapshots(target.path, overwrite) if snapshots and not resume else []
     with joined(choose_device(device)) as ranks:
         listener = listener if ranks.leads else ignore
         if resume and not earlier:
@@ -130,11 +135,11 @@ def train(
         if appearance := Appearance.of(sample):
             extras |= appearance.tensors()
         if earlier:
-            _require_same(card, earlier.card, target.path)
+            require_same(card, earlier.card, target.path)
         if not earlier or earlier.card.unfinished:
             run = Run(earlier or Checkpoint(card, {}, extras), target, ranks, listener)
             if snapshots:
-                run.snapshots, run.stale = _snapshot_folder(target.path), stale
+                run.snapshots, run.stale = snapshot_folder(target.path), stale
             with reusing_memory():
                 _learn(run, start, settings, learned, validation, listener)
         else:
@@ -148,40 +153,6 @@ def train(
         return replace(result, curves=curves)
     replacing = overwrite and output is not None
     return replace(result, curves=write_whole(curves, result._repr_png_(), replace=replacing))
-
-
-def _destination(
-    output: PathLike | None, default: str, overwrite: bool, resume: bool, inputs: Sequence[Path]
-) -> tuple[Target, Checkpoint | None]:
-    if resume and output is None:  # the newest of `name`, `name-2`, ...
-        stem = Path(default).stem
-        names = [*Path().glob(default), *Path().glob(f"{stem}-[0-9]{_SUFFIX}")]
-        output = max(names, key=lambda path: path.stat().st_mtime, default=None)
-    path = Target(output, default, [_SUFFIX], overwrite=True, inputs=inputs).path
-    earlier = (
-        read_checkpoint(path) if output is not None and path.is_file() and not overwrite else None
-    )
-    if resume and overwrite:
-        raise InputError("Give either --resume, to go on, or --overwrite, to start anew.")
-    if earlier and earlier.card.unfinished and not resume:
-        raise InputError(
-            f"{path} is an unfinished run. Add --resume, or --overwrite to start anew."
-        )
-    earlier = earlier if resume else None
-    return Target(output, default, [_SUFFIX], overwrite=overwrite or bool(earlier)), earlier
-
-
-def _snapshot_folder(checkpoint: Path) -> Path:
-    return checkpoint.with_name(f"{checkpoint.stem[:200]}-epochs")
-
-
-def _earlier_snapshots(checkpoint: Path, overwrite: bool) -> list[Path]:
-    folder = _snapshot_folder(checkpoint)
-    require_writable(folder / "epoch")
-    found = list(folder.glob(f"epoch-[0-9][0-9][0-9]{_SUFFIX}"))
-    for path in found:
-        require_replaceable(path, overwrite)
-    return found
 
 
 def _class_names(data: Data, labels: PathLike | Sequence[str] | None) -> list[str]:
@@ -224,18 +195,6 @@ def _completed(
         lr=settings.lr or usual.lr * min(1, batch / usual.batch) ** 0.5,
         augment=suitable if settings.augment == "auto" else settings.augment,
     )
-
-
-def _require_same(asked: Card, stored: Card, path: Path) -> None:
-    now, then = (asdict(c.blueprint) | c.training | {"labels": c.labels} for c in (asked, stored))
-    for key in sorted(now, key=lambda key: key != "data"):  # other data changes the defaults too
-        if now[key] != then.get(key):
-            what = f"{key.replace('_', ' ')} {then.get(key)}, not {now[key]}"
-            what = {"data": "other data", "labels": "other labels"}.get(key, what)
-            raise InputError(
-                f"{path} was trained with {'other weights' if key == 'start' else what}. "
-                "Resume with the same command, or give the checkpoint as the architecture."
-            )
 
 
 def _learn(

@@ -84,7 +84,7 @@ def render(site: Record, censuses: Sequence[Census]) -> Iterator[tuple[str, byte
                 page("unit.html", root="../../", layer=layer, **values),
             )
     yield "health.html", page("health.html", root="")
-    usually = [_USUALLY[min(4, int(layer["depth"] * len(_USUALLY)))] for layer in layers]
+    usually = [_USUALLY[math.ceil(3.7 * layer["depth"])] for layer in layers]
     yield "index.html", page("index.html", root="", usually=usually)
 
 

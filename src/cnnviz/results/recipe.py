@@ -5,6 +5,7 @@ It holds file names and hashes, never folders. One read from a file is untrusted
 
 import json
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -108,14 +109,21 @@ def _version(text: str) -> object:
         return None
 
 
+@cache
+def _adapter(kind: Any) -> Any:
+    from pydantic import TypeAdapter  # slow to import, and few runs need it
+
+    return TypeAdapter(kind)
+
+
 def parse(kind: Any, text: str, what: str, version: int | None = None) -> Any:
     """The dataclass `kind` from JSON of that format `version`, with types and ranges checked."""
-    from pydantic import TypeAdapter, ValidationError  # slow to import, and few runs need it
+    from pydantic import ValidationError
 
     if version and (found := _version(text)) not in (version, None):
         raise InputError(f"{what} has the format {found!r:.20}. Upgrade cnnviz.")
     try:
-        return TypeAdapter(kind).validate_json(text, strict=True)
+        return _adapter(kind).validate_json(text, strict=True)
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"]))

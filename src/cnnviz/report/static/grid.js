@@ -23,6 +23,8 @@ function show() {
   const shown = found.slice(0, limit).map(({ element }) => element);
   for (const element of shown) {
     element.hidden = false;
+    // Browsers load even lazy pictures at once when a page comes from disk.
+    element.firstChild.src ||= element.firstChild.dataset.src;
     element.dataset.shown = key === "unit" ? "" : (element.dataset[key] ?? "-");
   }
   grid.replaceChildren(...shown);

@@ -61,7 +61,8 @@ class Result:
     @property
     def tensor(self) -> Tensor:
         """The saved pixels, as (N, C, H, W) in [0, 1] on the CPU."""
-        channels = self.pictures[0].recipe.model.input_shape[0]
+        recipe = self.pictures[0].recipe
+        channels = recipe.model.input_shape[0] if recipe.job in ("visualize", "maximize") else 3
         return torch.cat([to_tensor(image, channels) for image in self.images])
 
     @property

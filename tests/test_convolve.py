@@ -98,6 +98,7 @@ def test_any_text_gives_a_rectangle_or_a_message():
     [
         ("a,b\n1,2", "", "no headings"),
         ("1,,2\n3,4,5", "", "empty cell"),
+        ("1,#DIV/0!\n2,#N/A", "", "#DIV/0!"),
         ("1 2\n3", "", "from 1 to 2"),
         ("1,250;2\n3;4", "", "decimal or not"),
         ("1 2\n3 4", "", "larger than the input"),

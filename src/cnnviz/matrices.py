@@ -85,7 +85,8 @@ def _lines(text: str, typed: bool) -> list[str]:
     text = text.translate(str.maketrans("\u2212\u2013\u00a0\u202f", "--  "))
     text = "\n".join(text.splitlines())
     text = re.sub(r'\A"?sep=.*', "", text)
-    text = re.sub(r"#.*", "", text).strip("\n")  # a line of comment parts two channels
+    # A line of comment parts two channels. A spreadsheet's #DIV/0! is no comment.
+    text = re.sub(r"#(?!N/A|[A-Z/0]+[!?]).*", "", text).strip("\n")
     if re.search(r"\[\s*\[", text):  # as Python or NumPy print it, with long rows wrapped
         text = re.sub(r"\]\s*\][\s,]*\[\s*\[", "|", re.sub(r"\s+", " ", text))
     text = re.sub(r"[\[\]]", "", re.sub(r"\][\s,]*\[", "\n", text))

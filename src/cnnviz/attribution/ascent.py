@@ -32,6 +32,12 @@ class Outcome:
     interrupted: bool
     importance: Tensor | None = None  # (N, 1, H, W) in [0, 1], if the canvas keeps count
 
+    def finished(self) -> Tensor:
+        """The pictures, for a caller with no use for unfinished ones: Ctrl-C is passed on."""
+        if self.interrupted:
+            raise KeyboardInterrupt
+        return self.pictures
+
 
 def ascend(runner: Runner, ascent: Ascent, on_step: Callable[[], None]) -> Outcome:
     """Ctrl-C ends the loop and keeps the pictures; the caller must pass the interruption on."""

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from cnnviz.attribution.objectives import mean_over_positions
-from cnnviz.attribution.saliency import FROM_LAYER, FROM_PIXELS, Heatmap, Probe, enlarge
+from cnnviz.attribution.saliency import FROM_LAYER, FROM_PIXELS, Heatmap, Probe
 from cnnviz.backbone.layers import Layer
 from cnnviz.backbone.network import Network
 from cnnviz.backbone.runner import Runner
 from cnnviz.errors import InputError
+from cnnviz.imaging.pixels import resize
 
 
 class Explainer:
@@ -71,4 +72,5 @@ class Batch:
             return FROM_PIXELS[method](
                 self._explainer.probe, picture, self.units[row][column], steps, seed
             )
-        return Heatmap(enlarge(self._weighed[column][method][row : row + 1], picture.shape[2:])[0])
+        coarse = self._weighed[column][method][row]
+        return Heatmap(resize(coarse[None, None], (picture.shape[2], picture.shape[3]))[0, 0])

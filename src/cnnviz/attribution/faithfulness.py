@@ -7,8 +7,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from cnnviz.attribution.saliency import Probe, enlarge
+from cnnviz.attribution.saliency import Probe
 from cnnviz.backbone.network import Network
+from cnnviz.imaging.pixels import resize
 
 _STAGES = 8
 _RANDOM_MAPS, _RANDOM_CELLS = 3, 7
@@ -32,7 +33,7 @@ def by_chance(probe: Probe, picture: Tensor, read: Reading, seed: int) -> dict[s
     """The same for random maps. They are smooth, since scattered pixels upset any network."""
     stream = torch.Generator().manual_seed(seed)
     cells = torch.rand(_RANDOM_MAPS, _RANDOM_CELLS, _RANDOM_CELLS, generator=stream)
-    maps = enlarge(cells.to(picture.device), picture.shape[2:])
+    maps = resize(cells[:, None].to(picture.device), (picture.shape[2], picture.shape[3]))[:, 0]
     found = [deletion_and_insertion(probe, picture, heatmap, read) for heatmap in maps]
     return {f"random_{name}": sum(x[name] for x in found) / len(found) for name in found[0]}
 

@@ -115,10 +115,7 @@ class Synthesizer:
     def trial(self, objective: Objective, keys: Sequence[int]) -> Tensor:
         """The pictures after a short, unhindered ascent, whose soft gates wake silent units."""
         short = replace(self._bare(objective, keys), steps=_TRIAL_STEPS, softness=(0.4, 0.1))
-        outcome = ascend(self.runner, short, lambda: None)
-        if outcome.interrupted:
-            raise KeyboardInterrupt
-        return outcome.pictures
+        return ascend(self.runner, short, lambda: None).finished()
 
     def _bare(self, objective: Objective, keys: Sequence[int]) -> Ascent:
         canvas = Pixels(self.noise(keys))

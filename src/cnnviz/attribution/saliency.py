@@ -1,7 +1,7 @@
 """Which parts of one picture a unit's value rests on. All methods use true gradients."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice, product
@@ -9,7 +9,6 @@ from itertools import islice, product
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from cnnviz.attribution.objectives import mean_over_positions
 from cnnviz.backbone.layers import Layer
@@ -63,12 +62,6 @@ def gradcam(maps: Tensor, gradients: Tensor) -> Tensor:
 def layercam(maps: Tensor, gradients: Tensor) -> Tensor:
     """Jiang et al. 2021: each activation, weighted by its own gradient where that is positive."""
     return (maps * gradients.relu()).sum(1).relu()
-
-
-def enlarge(maps: Tensor, size: Sequence[int]) -> Tensor:
-    """From (N, h, w)."""
-    shrinking = size[0] < maps.shape[1] or size[1] < maps.shape[2]
-    return F.interpolate(maps[:, None], tuple(size), mode="bilinear", antialias=shrinking)[:, 0]
 
 
 def gradient(probe: Probe, picture: Tensor, unit: int, steps: int | None, seed: int) -> Heatmap:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -16,7 +15,6 @@ Box = tuple[int, int, int, int]  # top, left, bottom, right; it may reach past t
 class Patch:
     value: float
     row: int  # in the gallery
-    position: int  # in the flattened feature map
     box: Box
     centre: tuple[float, float] | None  # as shares of the box, where it is not the box's middle
 
@@ -35,14 +33,14 @@ def patches(entries: Tensor, layer: Layer, size: Size) -> list[Patch]:
 def _patch(value: float, row: int, position: int, layer: Layer, size: Size) -> Patch:
     whole = (0, 0, *size)
     if not layer.field or not layer.spatial:
-        return Patch(value, row, position, whole, None)
+        return Patch(value, row, whole, None)
     cells = divmod(position, layer.shape[2])
     top, left = (i * span.jump + span.first for i, span in zip(cells, layer.field, strict=True))
     height, width = (span.size for span in layer.field)
     if height < size[0] or width < size[1]:
-        return Patch(value, row, position, (top, left, top + height, left + width), None)
+        return Patch(value, row, (top, left, top + height, left + width), None)
     centre = ((top + height / 2) / size[0], (left + width / 2) / size[1])
-    return Patch(value, row, position, whole, centre)
+    return Patch(value, row, whole, centre)
 
 
 def mean_inside(maps: Tensor, box: Box, size: Size) -> Tensor:
@@ -53,4 +51,4 @@ def mean_inside(maps: Tensor, box: Box, size: Size) -> Tensor:
             first = min(cells - 1, max(0, start * cells // side))
             spans.append(slice(first, max(first + 1, -(-stop * cells // side))))
         maps = maps[:, spans[0], spans[1]]
-    return torch.atleast_2d(maps.reshape(len(maps), -1)).mean(1)
+    return maps.reshape(len(maps), -1).mean(1)

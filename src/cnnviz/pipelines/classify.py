@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from cnnviz.attribution.objectives import mean_over_positions
 from cnnviz.backbone.loading import Model, as_network
 from cnnviz.backbone.machine import own_state, pass_memory, reusing_memory
 from cnnviz.backbone.network import Network
@@ -37,8 +38,7 @@ class Classifier:
 
     def __call__(self, pictures: Tensor) -> Tensor:
         """The logits. A single one, which stands for class 1, gets a 0 beside it for class 0."""
-        output = self._runner(pictures)[self._output.name]
-        logits = output.reshape(*output.shape[:2], -1).mean(2)
+        logits = mean_over_positions(self._runner(pictures)[self._output.name])
         return logits if logits.shape[1] > 1 else torch.cat([torch.zeros_like(logits), logits], 1)
 
 

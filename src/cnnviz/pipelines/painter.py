@@ -51,13 +51,7 @@ class Painter:
         self.size = picture_size(net, [layer], settings.size)
         if self._centred and settings.size is None:
             self.size = self._room_for_field()
-        # Facets differ in the maps that feed the unit, where the unit itself does not drown them.
-        maps = [
-            x
-            for x in net.layers
-            if x.spatial and net.layers.depth(x) <= 0.8 * net.layers.depth(layer)
-        ]
-        self._varied = maps[-1] if settings.diversity and maps else layer
+        self._varied = _varied_layer(net, layer) if settings.diversity else layer
         reach = max(span.size for span in layer.field) if layer.field else math.inf
         self._synthesizer = Synthesizer(
             net,
@@ -97,7 +91,7 @@ class Painter:
         if self._examiner and not unfinished:
             try:
                 others = (draw([key + (n << 32) for key in keys]) for n in range(1, EVIDENCE_SEEDS))
-                seeds = torch.stack([saved, *map(_finished, others)], 1)
+                seeds = torch.stack([saved, *(other.finished() for other in others)], 1)
                 kept = survival(self._synthesizer, unit, saved, keys)
                 for slot in (slot for slot, order in enumerate(batch) if order):
                     figures[slot] |= kept[slot] | self._examine(keys[slot], seeds[slot])
@@ -238,7 +232,8 @@ class Painter:
         return pictures
 
 
-def _finished(outcome: Outcome) -> Tensor:
-    if outcome.interrupted:
-        raise KeyboardInterrupt
-    return outcome.pictures
+def _varied_layer(net: Network, layer: Layer) -> Layer:
+    """Facets differ in the maps that feed the unit, where the unit itself does not drown them."""
+    deepest = 0.8 * net.layers.depth(layer)
+    maps = [x for x in net.layers if x.spatial and net.layers.depth(x) <= deepest]
+    return maps[-1] if maps else layer
